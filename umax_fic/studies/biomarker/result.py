@@ -5,247 +5,29 @@
 # %% auto #0
 __all__ = ['MapStudy']
 
-# %% ../../../nbs/studies/biomarker/09_result.ipynb #69051985
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, fields, replace
-from typing import Any, Self
+# %% ../../../nbs/studies/biomarker/09_result.ipynb #51e1ffeb
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
-import pandas as pd
 
-from ...brain.features.registry import build_scoring_reader
-from ...core.arrays import Floats
 from ...core.errors import InputError
 from ...focused.focus import Network
-from ...io.result_store import SavedResult
-from ...io.tables import normalise_name
+from .data import MapData
+from .files import MapFiles
 from umax_fic.studies.biomarker.narrative import (
     describe_cautions,
     describe_finding,
-    is_chance_result,
 )
-from .plot_methods import MapPlots
+from .predictor import MapPredictor
 from .regions import REMAINDER_CODE, build_region_table
 from umax_fic.studies.biomarker.scorer import (
-    BiomarkerSummary,
-    Scorer,
-    deserialise_scorer,
     has_named_regions,
-    serialise_scorer,
 )
-from .scoring import read_new_subjects, score_subjects
 
-# %% ../../../nbs/studies/biomarker/09_result.ipynb #8e4ccd1d
-_MAP_NAMES = "map", "pattern", "parcels", "stability", "baselines", "truth"
-
-
-def _migrate_format_1(saved: SavedResult) -> tuple[dict[str, Any], dict[str, Floats]]:
-    """The `model.json` and `maps.npz` of format 2."""
-    model, mask = saved["model.json"], saved["model.npz"]["mask"]
-    confounds = {normalise_name(name): name for name in model["offsets"]}
-    sites = confounds.get(normalise_name(saved["summary.json"]["parameters"]["sites"] or ""))
-    images = {name: saved[f"{name}.nii.gz"] for name in _MAP_NAMES if f"{name}.nii.gz" in saved}
-    maps = {name: np.asarray(image.dataobj)[mask].T for name, image in images.items()}
-    return model | {
-        "feature_kind": "volume",
-        "site_column": sites,
-        "outcome_model": None,
-        "is_harmonised": False,
-    }, maps
-
-
-def _list_model_stems(maps: dict[str, Floats]) -> list[str]:
-    return [f"model{k + 1}" for k in range(len(maps["map"]))] if maps["map"].ndim > 1 else ["model"]
-
-
-def _define_map_property(name: str, description: str) -> Any:
-    def get_map(study: "_MapData") -> Any:
-        return study.scorer.space.to_native(study.maps[name]) if name in study.maps else None
-
-    return property(get_map, doc=description)
-
-# %% ../../../nbs/studies/biomarker/09_result.ipynb #c426cdc5
-@dataclass(frozen=True, eq=False, repr=False)
-class _MapData(MapPlots):
-    """The fields of a `MapStudy`, and views of its maps."""
-
-    summary: BiomarkerSummary
-    scorers: Sequence[Scorer]
-    maps: dict[str, Floats]
-    performance: pd.DataFrame
-    regions: pd.DataFrame
-    certificates: pd.DataFrame
-    relaxation: pd.DataFrame
-    scores: pd.DataFrame | None = None
-    dropped: pd.DataFrame | None = None
-    added_value: pd.DataFrame | None = None
-    site_performance: pd.DataFrame | None = None
-    overlap: pd.DataFrame | None = None
-    permutations: pd.DataFrame | None = None
-    prediction_metrics: pd.DataFrame | None = None
-    confusion: pd.DataFrame | None = None
-    class_performance: pd.DataFrame | None = None
-    contributions: pd.DataFrame | None = None
-    fold_settings: pd.DataFrame | None = None
-    baseline_scores: pd.DataFrame | None = None
-    mixture: pd.DataFrame | None = None
-    kind = "map"
-
-    map = _define_map_property("map", "The UMAX component, of unit length on the scaled features.")
-    pattern = _define_map_property("pattern", "Each feature's change for one SD of the score.")
-    pattern_correlation = _define_map_property(
-        "pattern_correlation", "Each feature's correlation with the score."
-    )
-    parcels = _define_map_property("parcels", "The `code` in `regions` of each feature.")
-    stability = _define_map_property("stability", "The mean sign of the half cohorts' maps.")
-    baselines = _define_map_property("baselines", "A map for each of `summary['baselines']`.")
-    truth = _define_map_property("truth", "The planted signal of a simulated cohort.")
-
-    @property
-    def scorer(self) -> Scorer:
-        """The first of `scorers`."""
-        return self.scorers[0]
-
-    @property
-    def weights(self) -> pd.DataFrame:
-        """The map, with a row for each feature and a column for each map."""
-        values = np.atleast_2d(self.maps["map"])
-        names = list(self.summary["classes"] or [self.summary["target"]])[-len(values) :]
-        return self._tabulate_maps(values, pd.Index(names))
-
-    @property
-    def fold_maps(self) -> pd.DataFrame | None:
-        """The map fitted without each outer fold: a row per feature and a column per `fold`.
-
-        With several classes the columns are (`class`, `fold`). None in an exported model.
-        """
-        if (values := self.maps.get("folds")) is None:
-            return None
-        columns: pd.Index = pd.RangeIndex(values.shape[-2], name="fold")
-        if values.ndim == 3:
-            classes = pd.Index(list(self.summary["classes"] or ()), name="class")
-            columns = pd.MultiIndex.from_product([classes, columns])
-        return self._tabulate_maps(values.reshape(len(columns), -1), columns)
-
-    def _tabulate_maps(self, values: Floats, columns: pd.Index) -> pd.DataFrame:
-        features = self.scorer.space.describe_features()
-        return pd.DataFrame(
-            values.T.astype(float), features.set_index(list(features)).index, columns
-        )
-
-    @property
-    def _tables(self) -> dict[str, pd.DataFrame]:
-        return {name: part for name, part in vars(self).items() if isinstance(part, pd.DataFrame)}
-
-# %% ../../../nbs/studies/biomarker/09_result.ipynb #df00326f
-_SOURCE_PARAMETERS = """participants images features connectomes series mask atlas labels mesh
-regions censor series_confounds checkpoint scheduler""".split()
-
-
-class _MapFiles(_MapData):
-    """Conversion of a `MapStudy` to and from files."""
-
-    def to_files(self) -> dict[str, Any]:
-        files: dict[str, Any] = {"summary.json": self.summary, "maps.npz": self.maps}
-        for scorer, stem in zip(self.scorers, _list_model_stems(self.maps), strict=True):
-            files[f"{stem}.json"], files[f"{stem}.npz"] = serialise_scorer(scorer).values()
-        for name, values in self.maps.items():
-            if name != "folds":  # these are in maps.npz alone
-                files |= self.scorer.space.to_files(name, values)
-        return files | {f"{name}.tsv": table for name, table in self._tables.items()}
-
-    @classmethod
-    def from_files(cls, saved: SavedResult) -> Self:
-        saved.verify_files()
-        model, maps = _migrate_format_1(saved) if saved.version == 1 else (None, saved["maps.npz"])
-        scorers = [
-            deserialise_scorer(model or saved[f"{stem}.json"], saved[f"{stem}.npz"])
-            for stem in _list_model_stems(maps)
-        ]
-        names = [field.name for field in fields(cls) if f"{field.name}.tsv" in saved]
-        return cls(
-            saved["summary.json"], scorers, maps, **{name: saved[f"{name}.tsv"] for name in names}
-        )
-
-    def _remove_subject_data(self) -> Self:
-        ids = set([] if self.scores is None else self.scores["participant_id"])
-        for name, levels in self.scorer.confound_levels.items():
-            if len(ids & set(levels or ())) > len(ids) / 2:
-                raise InputError(
-                    f"The confound {name!r} has a level for each participant, so the model holds "
-                    "subject-level data. Run the study without that confound to export it."
-                )
-        summary, parameters = self.summary.copy(), self.summary["parameters"]
-        sources = {name: "<removed>" for name in _SOURCE_PARAMETERS if parameters.get(name)}
-        summary["notes"], summary["parameters"] = [], parameters | sources
-        maps = {name: values for name, values in self.maps.items() if name != "folds"}
-        removed: Any = dict.fromkeys(["scores", "dropped", "baseline_scores"])
-        return replace(self, summary=summary, maps=maps, **removed)
-
-# %% ../../../nbs/studies/biomarker/09_result.ipynb #0cd24f43
-class _MapPredictor(_MapData):
-    """The `predict` method of a `MapStudy`."""
-
-    def predict(
-        self,
-        images: Any = None,
-        participants: Any = None,
-        *,
-        features: Any = None,
-        connectomes: Any = None,
-        series: Any = None,
-        id_column: str | None = None,
-        resample: bool = False,
-        reference: Sequence[str] = (),
-        **reading: Any,
-    ) -> pd.DataFrame:
-        """Score new subjects with the stored mask, scaling and confound model.
-
-        Parameters
-        ----------
-        images, features, connectomes, series : optional
-            The kinds that the study had, as for `biomarker_study`.
-        participants : path or DataFrame, optional
-            Their confounds, if the study had any, and perhaps their target.
-        id_column : str, optional
-            Its column of IDs, if that has none of the usual names.
-        resample : bool
-            Accept images in the same space as the training images but on another grid.
-        reference : list of str, optional
-            IDs of subjects with a known target, on whom their site's scores are calibrated.
-        **reading
-            Options of `biomarker_study` for reading series, such as `censor`.
-
-        Returns
-        -------
-        DataFrame
-            `participant_id`; the map's own `score`; from covariates and map together, `predicted`
-            and for two classes `probability`, which are missing at a new site without `reference`;
-            and `observed` if the target is known. Then `attrs` holds those of the map's `auc`,
-            `balanced_accuracy`, `r` and `partial_r`, and the `prediction_metrics`, that
-            apply. `attrs["notes"]` says who was left out, and gives intervals.
-        """
-        inputs = {
-            "images": images,
-            "features": features,
-            "connectomes": connectomes,
-            "series": series,
-        }
-        weights = np.abs([scorer.coef for scorer in self.scorers]).sum(0)
-        reader = build_scoring_reader(
-            self.scorer.space, inputs | reading | {"resample": resample}, weights
-        )
-        cohort = read_new_subjects(self.summary, self.scorer, reader, participants, id_column)
-        training_ids = [] if self.scores is None else list(self.scores["participant_id"])
-        table = score_subjects(cohort, self.scorers, reference, training_ids)
-        if is_chance_result(self.summary, self.performance):
-            table.attrs["notes"].append(
-                "In its own study, this map could not be told from chance. Do not rely on `score`."
-            )
-        return table
-
-# %% ../../../nbs/studies/biomarker/09_result.ipynb #74476df1
-def _build_focus(study: _MapData, atlas: Any, labels: Any) -> Network:
+# %% ../../../nbs/studies/biomarker/09_result.ipynb #1fd3239f
+def _build_focus(study: MapData, atlas: Any, labels: Any) -> Network:
     regions, space = study.regions, study.scorer.space
     if len(study.scorers) > 1:
         raise InputError(
@@ -259,9 +41,9 @@ def _build_focus(study: _MapData, atlas: Any, labels: Any) -> Network:
     used = regions[(regions["weight"] != 0) & (regions["code"] != REMAINDER_CODE)]
     return Network(used.groupby("region", sort=False)[space.focus_column].sum())
 
-# %% ../../../nbs/studies/biomarker/09_result.ipynb #f0f0b6cf
+# %% ../../../nbs/studies/biomarker/09_result.ipynb #b6953c33
 @dataclass(frozen=True, eq=False, repr=False)
-class MapStudy(_MapFiles, _MapPredictor):
+class MapStudy(MapFiles, MapPredictor):
     """A biomarker map with its evidence. Parts that do not apply, or were not asked for, are None.
 
     Attributes
