@@ -15,7 +15,7 @@ from typer.testing import CliRunner
 
 import umax_fic as uf
 from umax_fic.brain.cohort import plan_cohort, read_cohort
-from umax_fic.brain.features.connectome import ConnectomeReader, SeriesConnectomeReader
+from umax_fic.brain.features.connectome_readers import ConnectomeReader, SeriesConnectomeReader
 from umax_fic.brain.features.multimodal import MultimodalReader
 from umax_fic.brain.features.table import TableReader
 from umax_fic.cli import app

@@ -6,7 +6,7 @@
 __all__ = ['FEATURE_SPACES', 'INPUT_PARAMETERS', 'SpaceClass', 'register_feature_space', 'load_feature_space', 'build_reader',
            'build_scoring_reader']
 
-# %% ../../../nbs/brain/features/90_registry.ipynb #54ef6472
+# %% ../../../nbs/brain/features/90_registry.ipynb #d8b12bd6
 import os
 from collections.abc import Mapping, Sequence
 from copy import copy
@@ -15,11 +15,8 @@ from typing import Any, TypeVar
 from numpy.typing import NDArray
 
 from .base import FeatureReader, FeatureSpace
-from umax_fic.brain.features.connectome import (
-    SERIES_OPTIONS,
-    ConnectomeSpace,
-    build_connectome_reader,
-)
+from .connectome import ConnectomeSpace
+from .connectome_readers import SERIES_OPTIONS, build_connectome_reader
 from .multimodal import MultimodalReader, MultimodalSpace
 from .surface import SurfaceReader, SurfaceSpace
 from .table import TableReader, TableSpace
