@@ -116,7 +116,8 @@ website:
             contents: studies/biomarker/*
           - section: The graph study
             contents: studies/graph/*
-          - 80_cli.ipynb
+          - section: The command line
+            contents: cli/*
 tbl-colwidths: false
 filters: [{path: site.lua, at: post-quarto}] # after Quarto has numbered the equations
 metadata-files: [nbdev.yml]

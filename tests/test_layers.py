@@ -10,7 +10,7 @@ import pytest
 import umax_fic
 
 PACKAGE = Path(umax_fic.__file__).parent
-MODULES = sorted({*PACKAGE.glob("*/**/*.py"), PACKAGE / "cli.py"})
+MODULES = sorted(PACKAGE.glob("*/**/*.py"))
 ORDER = """core solvers model_selection unambiguous focused graphs validation io brain report
 studies cli""".split()
 PLOTTING = ["matplotlib", "seaborn", "nilearn.plotting"]
@@ -69,7 +69,7 @@ def test_imports_have_no_cycle():
         targets = list(list_imports(path.read_text(encoding="utf-8"), name.rpartition(".")[0]))
         parents = [target.rpartition(".")[0] for target in targets]
         graph[name] = {*targets, *parents, *(f"{p}.__init__" for p in parents)} & modules.keys()
-    assert "umax_fic.core.errors" in graph["umax_fic.cli"]
+    assert "umax_fic.core.errors" in graph["umax_fic.cli.base"]
     TopologicalSorter(graph).prepare()
 
 

@@ -5,67 +5,21 @@
 # %% auto #0
 __all__ = ['BiomarkerConfig']
 
-# %% ../../../nbs/studies/biomarker/00_config.ipynb #608e126e
+# %% ../../../nbs/studies/biomarker/00_config.ipynb #392373c6
 import os
 from collections.abc import Sequence
-from dataclasses import KW_ONLY, dataclass
+from dataclasses import MISSING, dataclass
 from typing import Any, Literal
 
+from ...brain.input_options import InputOptions
 from ...core.errors import ErrorCollector
-from ..base import StudyConfig
+from ...core.options import declare_option
+from ..config import StudyConfig
 
-_MINIMUMS = {"folds": 2, "inner_folds": 2, "resamples": 0, "permutations": 0, "min_overlap": 1}
-
-# %% ../../../nbs/studies/biomarker/00_config.ipynb #696110b4
-@dataclass(frozen=True, eq=False)
-class BiomarkerConfig(StudyConfig):
+# %% ../../../nbs/studies/biomarker/00_config.ipynb #72b83bac
+@dataclass(frozen=True, eq=False, kw_only=True)
+class BiomarkerConfig(InputOptions, StudyConfig):
     """Find a biomarker map, with the evidence for it.
-
-    Parameters
-    ----------
-    participants : path or DataFrame
-        A row for each scan.
-    images : pattern, paths, 4D image or mapping from ID, optional
-        Volumes or surfaces, joined by ID. By default, the paths in the column "image".
-    features, connectomes, series : optional
-        Tables or a frame indexed by ID; a matrix for each subject; or what `graph_study` reads.
-    target, positive : str
-        The column to predict, and of two classes the one that a high score points to.
-    classes, ordered : optional
-        The labels to use, where "A+B" merges two; and whether to predict their rank as a number.
-    confounds, categorical : list of str, optional
-        Columns to remove inside each training fold; `categorical` ones hold numeric codes.
-    groups, sites : str, optional
-        Columns of groups, whose scans share a fold, and of sites, which are removed as a confound.
-    leave_site_out, harmonise : bool
-        Whether to test on one whole site at a time, and whether to apply ComBat to the sites.
-    id_column, mask, resolution, zeros : optional
-        The column of IDs; an image or masker of the voxels; a voxel size in mm; what a zero means.
-    control_volume, min_overlap : optional
-        For lesions: whether volume is a confound, and the subjects that a voxel needs.
-    atlas, labels, mesh : optional
-        An atlas's file or name, and the table of its regions; the mesh of surfaces.
-    regions, select : optional
-        A table of a connectome's regions and networks; the regions or table columns to keep.
-    censor, series_confounds, confound_columns, orientation, run_lengths, variable : optional
-        As for `read_series`, whose `confounds` is `series_confounds` here.
-    plain : bool
-        Whether to use the paper's method: one setting on single features, with no averaging.
-    baselines : bool
-        Whether to compare with the usual methods.
-    folds, inner_folds : int
-        The folds that measure accuracy, and those inside each that choose the settings.
-        With `inner_folds = folds - 1` the two share their fits, which halves the time.
-    resamples, permutations : int
-        How many random halvings measure stability, and how many permutations test the accuracy.
-    checkpoint : path, optional
-        A folder that keeps finished permutations, so that an interrupted test resumes.
-    seed, jobs : int
-        The seed fixes every random choice. The number of cores (-1 for all) changes no result.
-    scheduler : str, optional
-        The address of a Dask cluster to run on.
-    progress : bool
-        Whether to show progress.
 
     Returns
     -------
@@ -82,50 +36,55 @@ class BiomarkerConfig(StudyConfig):
     (40, 3)
     """
 
-    participants: Any
-    images: Any = None
-    _: KW_ONLY
-    features: Any = None
-    connectomes: Any = None
-    series: Any = None
-    target: str
-    positive: object = None
-    classes: Sequence[Any] | None = None
-    ordered: bool = False
-    confounds: Sequence[str] | None = None
-    categorical: Sequence[str] | None = None
-    groups: str | None = None
-    sites: str | None = None
-    leave_site_out: bool = False
-    harmonise: bool = True
-    id_column: str | None = None
-    mask: Any = None
-    resolution: float | None = None
-    zeros: Literal["data", "missing"] | None = None
-    control_volume: bool = True
-    min_overlap: int = 5
-    atlas: Any = None
-    labels: Any = None
-    mesh: Any = None
-    regions: Any = None
-    select: str | Sequence[str] | None = None
-    censor: Any = None
-    series_confounds: Any = None
-    confound_columns: str | Sequence[str] | None = None
-    orientation: str | None = None
-    run_lengths: Sequence[int] | None = None
-    variable: str | None = None
-    plain: bool = False
-    folds: int = 5
-    inner_folds: int = 4
-    resamples: int = 5
-    permutations: int = 0
-    checkpoint: str | os.PathLike[str] | None = None
-    scheduler: str | None = None
+    target: str = declare_option(MISSING, "The column to predict: classes or a number.", "COLUMN")
+    positive: object = declare_option(
+        None, "Of two classes, the one that a high score points to.", "LABEL", accepts="label"
+    )
+    classes: Sequence[Any] | None = declare_option(
+        None, "The classes to use; A+B merges two.", "LABEL", accepts="list of labels"
+    )
+    ordered: bool = declare_option(False, "Predict the rank of the classes as a number.")
+    confounds: Sequence[str] | None = declare_option(
+        None, "Columns to remove inside each training fold.", "COLUMN"
+    )
+    categorical: Sequence[str] | None = declare_option(
+        None, "Confounds whose numbers are codes.", "COLUMN"
+    )
+    groups: str | Literal[False] | None = declare_option(
+        None, "The column of groups, whose scans share a fold.", "COLUMN|none"
+    )
+    sites: str | Literal[False] | None = declare_option(
+        None, "The column of sites, which are removed as a confound.", "COLUMN|none"
+    )
+    leave_site_out: bool = declare_option(False, "Test on one whole site at a time.")
+    harmonise: bool = declare_option(True, "With sites: apply ComBat in each fold.")
+    plain: bool = declare_option(
+        False, "Use the paper's method: one setting on single features, with no averaging."
+    )
+    folds: int = declare_option(5, "Outer folds, which measure accuracy.", "N", minimum=2)
+    inner_folds: int = declare_option(
+        4,
+        "Inner folds, which choose the settings.",
+        "N",
+        details="With one fewer than `folds` the two share their fits, which halves the time.",
+        minimum=2,
+    )
+    resamples: int = declare_option(5, "Random halvings, which measure stability.", "N", minimum=0)
+    permutations: int = declare_option(
+        0, "Permutations that test the accuracy; each repeats the procedure.", "N", minimum=0
+    )
+    checkpoint: str | os.PathLike[str] | None = declare_option(
+        None,
+        "A directory that keeps finished permutations, so that an interrupted test resumes.",
+        "DIR",
+        accepts="path",
+        is_python_only=True,
+    )
+    scheduler: str | None = declare_option(None, "Run on this Dask cluster.", "ADDRESS")
 
     def check_options(self) -> ErrorCollector:
         """An error message for each option that is invalid whatever the data."""
-        errors = self.check_integers(_MINIMUMS)
-        if self.leave_site_out and self.sites is None:
+        errors = super().check_options()
+        if self.leave_site_out and not self.sites:
             errors.append("`leave_site_out=True` needs the column of sites: name it in `sites`.")
         return errors

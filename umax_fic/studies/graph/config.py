@@ -5,67 +5,119 @@
 # %% auto #0
 __all__ = ['GraphConfig']
 
-# %% ../../../nbs/studies/graph/00_config.ipynb #58b749cc
+# %% ../../../nbs/studies/graph/00_config.ipynb #acb063bf
 from collections.abc import Sequence
-from dataclasses import KW_ONLY, dataclass
+from dataclasses import KW_ONLY, MISSING, dataclass
 from typing import Any
 
+from ...brain.series_options import SeriesOptions
 from ...core.errors import ErrorCollector
-from ...graphs.factor_null import check_factor_count
-from ...graphs.focus_criterion import DEFAULT_FOCUS_WEIGHT, check_focus_weight
-from ..base import StudyConfig
+from ...core.options import declare_option
+from ..config import StudyConfig
 
-# %% ../../../nbs/studies/graph/00_config.ipynb #b856b351
+# %% ../../../nbs/studies/graph/00_config.ipynb #8031a50f
 @dataclass(frozen=True, eq=False)
-class GraphConfig(StudyConfig):
-    """Find the graph that best estimates some regions, with the evidence for it.
+class _GraphOptions:
+    """The series, and the graph to fit to them."""
 
-    Parameters
-    ----------
-    series : path, pattern, frame, array, image, list or dict of these
-        Files with one `sub-` label are runs of one subject, and any other file is a subject.
-        Frames, arrays and images in a list are runs of one subject. A dict maps subjects to runs.
-        Visits are told apart by `ses-` labels, or by a dict of visits for each subject.
-    focus : str, list of str, Network, or biomarker study, optional
-        Region names, patterns or networks of the regions table; or a biomarker, or its
-        directory, whose map is summed by region. By default all regions and volumes count alike.
-    focus_weight : float
-        The term penalty of the focus regions is that of the others divided by this number, which is
-        at least 1. This discount does nearly all of the focusing; 1 means none.
-    n_factors : int or "auto"
-        The number of shared factors, from whose coefficients the edges are departures; "auto"
-        selects it by cross-validation. See `FICGraph`.
-    regions, select : optional
-        A table of names, coordinates and networks; and the regions to keep. See `read_series`.
-    censor, confounds, confound_columns : optional
-        For each file the volumes to drop and a table to regress out; and which of its columns.
-    atlas, labels : optional
-        An image of region codes, which 4D images need, and the table of their names.
-    orientation, run_lengths, variable : optional
-        How to read a file that does not say so itself. See `read_series`.
-    participants, target : optional
-        A table with a row per subject or per visit, and its column to test: groups or a score. A
-        target that changes between a subject's visits is tested within subjects.
-    positive, classes, ordered : optional
-        Of two groups, the one from which the other is subtracted; the groups to use; and whether
-        to test their rank as a score.
-    covariates, categorical : str or list of str, optional
-        Columns to adjust the tests for, such as age, site and motion; and those whose numbers are
-        codes. A column named site or scanner is always categorical.
-    visit, time : str, optional
-        The column of `ses-` labels, if it is not found; and a column of times, to test whether the
-        change over it depends on `target`.
-    n_subject_graphs : int, optional
-        How many random subjects get a graph of their own and enter the held-out comparison. By
-        default all of up to 100, and otherwise 50. The pooled graph and the tests use everyone.
-    baselines : bool
-        Whether to compare with the usual methods.
-    n_boot : int, optional
-        Resamples for edge stability. By default 50; 20 above 80 regions, and none above 300.
-    seed, jobs : int
-        The seed fixes every random choice. The number of cores (-1 for all) changes no result.
-    progress : bool
-        Whether to show progress.
+    series: Any = declare_option(
+        MISSING,
+        "Time series or BOLD files, or quoted patterns.",
+        "GLOB",
+        details="Files with one `sub-` label are runs of one subject, and any other file is a "
+        "subject. Frames, arrays and images in a list are runs of one subject. A dict maps "
+        "subjects to runs. Visits are told apart by `ses-` labels, or by a dict of visits for "
+        "each subject.",
+        accepts="path, pattern, frame, array, image, list or dict of these",
+        is_repeatable=True,
+    )
+    focus: Any = declare_option(
+        None,
+        "Region names, patterns or networks; or a biomarker's directory.",
+        "NAME|DIR",
+        details="A biomarker's map is summed by region. By default all regions and volumes count "
+        "alike.",
+        accepts="str, list of str, Network, or biomarker study",
+        is_repeatable=True,
+    )
+    _: KW_ONLY
+    focus_weight: float = declare_option(
+        10.0,
+        "Divides the focus regions' term penalty. It is at least 1, which is no discount.",
+        "W",
+    )
+    n_factors: int | str = declare_option(
+        0,
+        "Edges are departures from this many shared factors; auto selects it by cross-validation.",
+        "N|auto",
+        details="See `FICGraph`.",
+        accepts='int or "auto"',
+        flag="--factors",
+    )
+    confounds: Any = declare_option(
+        None,
+        "Signals to regress out, one table for each series file.",
+        "TABLE",
+        accepts="pattern, paths or DataFrames",
+        is_repeatable=True,
+    )
+    n_subject_graphs: int | None = declare_option(
+        None,
+        "How many random subjects get their own graph and enter the held-out comparison.",
+        "N",
+        details="By default all of up to 100, and otherwise 50. The pooled graph and the tests use "
+        "everyone.",
+        minimum=2,
+    )
+    n_boot: int | None = declare_option(
+        None,
+        "Resamples for edge stability. By default 50; 20 above 80 regions, and none above 300.",
+        "N",
+        flag="--bootstrap",
+        minimum=0,
+    )
+
+# %% ../../../nbs/studies/graph/00_config.ipynb #e07c2941
+@dataclass(frozen=True, eq=False, kw_only=True)
+class _DesignOptions:
+    """The participants table, and what to test with it."""
+
+    participants: Any = declare_option(
+        None, "A table with a row for each subject or visit.", "TABLE", accepts="path or DataFrame"
+    )
+    target: str | None = declare_option(
+        None,
+        "The column to test: groups or a score.",
+        "COLUMN",
+        details="A target that changes between a subject's visits is tested within subjects.",
+    )
+    positive: Any = declare_option(
+        None, "Of two groups, the one from which the other is subtracted.", "LABEL", accepts="label"
+    )
+    classes: Sequence[Any] | None = declare_option(
+        None, "The groups to test.", "LABEL", accepts="list of labels"
+    )
+    ordered: bool = declare_option(False, "Test the rank of the groups as a score.")
+    covariates: str | Sequence[str] | None = declare_option(
+        None, "Columns to adjust the tests for, such as age, site and motion.", "COLUMN"
+    )
+    categorical: str | Sequence[str] | None = declare_option(
+        None,
+        "Covariates whose numbers are codes.",
+        "COLUMN",
+        details="A column named site or scanner is always categorical.",
+    )
+    visit: str | None = declare_option(
+        None, "The column of ses- labels, if it is not found by its name.", "COLUMN"
+    )
+    time: str | None = declare_option(
+        None, "A column of times, to test whether the change over it depends on `target`.", "COLUMN"
+    )
+
+# %% ../../../nbs/studies/graph/00_config.ipynb #5a3a8409
+@dataclass(frozen=True, eq=False)
+class GraphConfig(_GraphOptions, _DesignOptions, SeriesOptions, StudyConfig):
+    """Find the graph that best estimates some regions, with the evidence for it.
 
     Returns
     -------
@@ -85,39 +137,12 @@ class GraphConfig(StudyConfig):
     ['A', 'B']
     """
 
-    series: Any
-    focus: Any = None
-    _: KW_ONLY
-    focus_weight: float = DEFAULT_FOCUS_WEIGHT
-    n_factors: int | str = 0
-    regions: Any = None
-    select: str | Sequence[str] | None = None
-    censor: Any = None
-    confounds: Any = None
-    confound_columns: str | Sequence[str] | None = None
-    atlas: Any = None
-    labels: Any = None
-    orientation: str | None = None
-    run_lengths: Sequence[int] | None = None
-    variable: str | None = None
-    participants: Any = None
-    target: str | None = None
-    positive: Any = None
-    classes: Sequence[Any] | None = None
-    ordered: bool = False
-    covariates: str | Sequence[str] | None = None
-    categorical: str | Sequence[str] | None = None
-    visit: str | None = None
-    time: str | None = None
-    n_subject_graphs: int | None = None
-    n_boot: int | None = None
-
     def check_options(self) -> ErrorCollector:
         """An error message for each option that is invalid whatever the data."""
-        minimums = {"n_boot": 0, "n_subject_graphs": 2}
-        errors = self.check_integers(
-            {k: v for k, v in minimums.items() if vars(self)[k] is not None}
-        )
+        from umax_fic.graphs.factor_null import check_factor_count
+        from umax_fic.graphs.focus_criterion import check_focus_weight
+
+        errors = super().check_options()
         with errors.collect_errors():
             check_focus_weight(self.focus_weight)
         with errors.collect_errors():
