@@ -370,7 +370,7 @@ def test_prediction_accepts_more_regions_than_volumes():
 
 
 def test_invalid_options_are_reported_together():
-    with pytest.raises(uf.InputError, match="(?s)`seed`.*`n_boot`.*`jobs`"):
+    with pytest.raises(uf.InputError, match="(?s)`n_boot`.*`seed`.*`jobs`"):
         uf.graph_study(TRUTH.sample(50), seed=-1, n_boot=2.5, jobs=0, progress=False)
 
 

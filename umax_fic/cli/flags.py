@@ -47,15 +47,14 @@ def _get_item_type(option: Option) -> tuple[Any, dict[str, Any]]:
         return Literal[tuple(members)], {}
     return str, {"parser": partial(_parse_union, members)}
 
-# %% ../../nbs/cli/01_flags.ipynb #f5768776
+# %% ../../nbs/cli/01_flags.ipynb #4a5f4c39
 def _build_parameter(option: Option, flags: dict[str, str]) -> inspect.Parameter:
     item_type, settings = _get_item_type(option)
     if option.is_list and "parser" not in settings and item_type not in (int, float):
         item_type = str  # typer supports no list of choices
     help_text = replace_parameters_with_flags(option.help, flags)
     if option.is_required and option.is_positional:
-        metavar = option.name.upper() + ("..." if option.is_list else "")
-        declaration = typer.Argument(metavar=metavar, help=help_text, show_default=False)
+        declaration = typer.Argument(help=help_text, show_default=False)
     else:
         flag = get_flag(option)
         if item_type is bool and option.default is not False:

@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['commands']
 
-# %% ../../nbs/cli/03_models.ipynb #e30db74e
+# %% ../../nbs/cli/03_models.ipynb #bef118b2
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -17,7 +17,7 @@ from .base import Command, OverwriteFlag, handle_errors, print_message
 from .flags import add_option_flags
 from ..core.options import list_options
 
-commands = typer.Typer()
+commands = typer.Typer(rich_markup_mode=None)
 
 _READING_OPTIONS = [option for option in list_options(InputOptions) if option.is_for_prediction]
 

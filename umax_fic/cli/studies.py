@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['commands']
 
-# %% ../../nbs/cli/02_studies.ipynb #96944a2d
+# %% ../../nbs/cli/02_studies.ipynb #d88f6fae
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -19,7 +19,7 @@ from ..core.options import list_options
 from ..studies.biomarker.config import BiomarkerConfig
 from ..studies.graph.config import GraphConfig
 
-commands = typer.Typer()
+commands = typer.Typer(rich_markup_mode=None)
 
 _OutFlag = Annotated[Path | None, Option(metavar="DIR", help="The directory for the result.")]
 _DryRunFlag = Annotated[
