@@ -5,17 +5,17 @@
 # %% auto #0
 __all__ = ['GraphConfig']
 
-# %% ../../../nbs/studies/graph/00_config.ipynb #acb063bf
-from collections.abc import Sequence
+# %% ../../../nbs/studies/graph/00_config.ipynb #01b31fd1
 from dataclasses import KW_ONLY, MISSING, dataclass
 from typing import Any
 
-from ...brain.series_options import SeriesOptions
+from ...brain.series_options import GraphSeriesOptions
 from ...core.errors import ErrorCollector
 from ...core.options import declare_option
 from ..config import StudyConfig
+from .design_options import DesignOptions
 
-# %% ../../../nbs/studies/graph/00_config.ipynb #8031a50f
+# %% ../../../nbs/studies/graph/00_config.ipynb #d1ea90fd
 @dataclass(frozen=True, eq=False)
 class _GraphOptions:
     """The series, and the graph to fit to them."""
@@ -54,13 +54,6 @@ class _GraphOptions:
         accepts='int or "auto"',
         flag="--factors",
     )
-    confounds: Any = declare_option(
-        None,
-        "Signals to regress out, one table for each series file.",
-        "TABLE",
-        accepts="pattern, paths or DataFrames",
-        is_repeatable=True,
-    )
     n_subject_graphs: int | None = declare_option(
         None,
         "How many random subjects get their own graph and enter the held-out comparison.",
@@ -77,46 +70,9 @@ class _GraphOptions:
         minimum=0,
     )
 
-# %% ../../../nbs/studies/graph/00_config.ipynb #e07c2941
-@dataclass(frozen=True, eq=False, kw_only=True)
-class _DesignOptions:
-    """The participants table, and what to test with it."""
-
-    participants: Any = declare_option(
-        None, "A table with a row for each subject or visit.", "TABLE", accepts="path or DataFrame"
-    )
-    target: str | None = declare_option(
-        None,
-        "The column to test: groups or a score.",
-        "COLUMN",
-        details="A target that changes between a subject's visits is tested within subjects.",
-    )
-    positive: Any = declare_option(
-        None, "Of two groups, the one from which the other is subtracted.", "LABEL", accepts="label"
-    )
-    classes: Sequence[Any] | None = declare_option(
-        None, "The groups to test.", "LABEL", accepts="list of labels"
-    )
-    ordered: bool = declare_option(False, "Test the rank of the groups as a score.")
-    covariates: str | Sequence[str] | None = declare_option(
-        None, "Columns to adjust the tests for, such as age, site and motion.", "COLUMN"
-    )
-    categorical: str | Sequence[str] | None = declare_option(
-        None,
-        "Covariates whose numbers are codes.",
-        "COLUMN",
-        details="A column named site or scanner is always categorical.",
-    )
-    visit: str | None = declare_option(
-        None, "The column of ses- labels, if it is not found by its name.", "COLUMN"
-    )
-    time: str | None = declare_option(
-        None, "A column of times, to test whether the change over it depends on `target`.", "COLUMN"
-    )
-
-# %% ../../../nbs/studies/graph/00_config.ipynb #5a3a8409
+# %% ../../../nbs/studies/graph/00_config.ipynb #e6f0c3b9
 @dataclass(frozen=True, eq=False)
-class GraphConfig(_GraphOptions, _DesignOptions, SeriesOptions, StudyConfig):
+class GraphConfig(_GraphOptions, DesignOptions, GraphSeriesOptions, StudyConfig):
     """Find the graph that best estimates some regions, with the evidence for it.
 
     Returns
@@ -147,14 +103,5 @@ class GraphConfig(_GraphOptions, _DesignOptions, SeriesOptions, StudyConfig):
             check_focus_weight(self.focus_weight)
         with errors.collect_errors():
             check_factor_count(self.n_factors)
-        if (self.participants is None) != (self.target is None):
-            errors.append("A group test needs `participants` and `target`. Give both, or neither.")
-        elif self.target is None and self.positive is not None:
-            errors.append("`positive` names a group: give `participants` and `target` with it.")
-        elif self.target is None:
-            errors += [
-                f"`{name}` describes a test: give `participants` and `target` with it."
-                for name in ("classes", "ordered", "covariates", "categorical", "visit", "time")
-                if vars(self)[name]
-            ]
+        errors += self.check_design_options()
         return errors
