@@ -33,7 +33,7 @@ from ..model_selection.tuning import TuningData
 from .confounds import ConfoundModel, build_confound_design
 from .metrics import compute_residual_degrees_of_freedom, compute_residuals
 
-# %% ../../nbs/validation/19_cohort_arrays.ipynb #51c0ec31
+# %% ../../nbs/validation/19_cohort_arrays.ipynb #a58c7ecf
 def _factorize_labels(values: Any, default: Ints, noun: str) -> Ints:
     codes = default if values is None else pd.factorize(pd.Series(values))[0]
     if (codes < 0).any():
@@ -46,7 +46,8 @@ class CohortArrays:
     """The arrays of one cohort: `X` (m, n), which is never modified, and the encoded `y` (m,).
 
     `confounds` (text columns are categorical) are removed inside each training fold. To remove the
-    effect of `sites`, include them in `confounds` as `site_column`; predictions omit that effect.
+    effect of `sites`, include them in `confounds` as `site_column`. `technical_columns` are
+    the confounds that are removed, but from which nothing is predicted.
     Equal `groups` share a fold. `transformers` are unfitted; see `apply_transformers`.
     `feature_weights` (n,) multiplies the scaled columns. `fold_y` (m,) holds class indices that
     stratify the folds instead of `y`, so that several one-against-rest targets share folds.
@@ -62,6 +63,7 @@ class CohortArrays:
     transformers: Sequence[FeatureTransformer] = ()
     feature_weights: Floats | None = None
     fold_y: Floats | None = None
+    technical_columns: Sequence[str] = ()
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "y", np.asarray(self.y, float))
@@ -105,8 +107,9 @@ class CohortArrays:
 
     @property
     def has_covariates(self) -> bool:
-        """Whether there is a confound other than the site."""
-        return self.confounds is not None and list(self.confounds) != [self.site_column]
+        """Whether there is a confound other than the site and the technical ones."""
+        names = () if self.confounds is None else self.confounds
+        return bool(set(names) - {self.site_column, *self.technical_columns})
 
     def get_confounds(self, rows: Ints) -> pd.DataFrame | None:
         """The confounds of the subjects `rows`."""
@@ -124,11 +127,17 @@ class CohortArrays:
 
     def adjust_target(self, rows: Ints | None = None) -> Floats:
         """The target; a number without the confounds' effect, which is fitted to `rows` alone."""
-        if self.confounds is None:
-            return self.y
         train = slice(None) if rows is None else rows
+        if self.confounds is None:
+            return self.target.to_response(self.y, train)
         Z = build_confound_design(self.confounds, train)
         return self.target.remove_effect(Z, self.y, train)
+
+    def to_response_arrays(self) -> Self:
+        """The cohort with a `y` that tests can regress: of times, their martingale residuals."""
+        if self.target.response_target is self.target:
+            return self
+        return replace(self, y=self.adjust_target(), target=self.target.response_target)
 
     def prepare_training(self, rows: Ints) -> TuningData:
         """All subjects, after the `transformers` and `adjust_target` are fitted to `rows` alone."""
@@ -148,27 +157,31 @@ class CohortArrays:
         """
         return build_training_fold(self.X, self.y, rows=rows, **self.fold_options)
 
-# %% ../../nbs/validation/19_cohort_arrays.ipynb #e108a3df
+# %% ../../nbs/validation/19_cohort_arrays.ipynb #5d0f23d1
 @dataclass(frozen=True)
 class NestedSplitter:
-    """Outer `folds` (a count, or "sites" for one fold per site) and `inner_folds`, from `seed`."""
+    """Outer `folds` (a count, or "sites" for one fold per site) and `inner_folds`, from `seed`.
+
+    Each `repeat` has other random folds.
+    """
 
     folds: Folds
     inner_folds: int
     seed: int
+    repeat: int = 0
 
     def assign_outer_folds(self, arrays: CohortArrays) -> Ints:
         """The outer fold of each subject."""
         if self.folds == "sites":
             return arrays.site_indices
-        return arrays.assign_folds(self.folds, np.random.default_rng([self.seed, 0]))
+        return arrays.assign_folds(self.folds, np.random.default_rng([self.seed, 0, self.repeat]))
 
     def build_inner_splits(self, arrays: CohortArrays, rows: Ints) -> Splits:
         """The splits on which the subjects `rows` tune a method, as indices into `rows`."""
         outer_fold = self.assign_outer_folds(arrays)
         if self.folds != "sites" and len(set(outer_fold)) == self.inner_folds + 1:
             return to_splits(outer_fold[rows])
-        rng = np.random.default_rng([self.seed, 1])
+        rng = np.random.default_rng([self.seed, 1, self.repeat])
         return to_splits(arrays.assign_folds(self.inner_folds, rng, rows))
 
     def check_cohort(self, arrays: CohortArrays) -> None:
@@ -191,7 +204,7 @@ class NestedSplitter:
                 raise InputError(
                     f"With one {'site' if by_site else 'fold'} left out, fewer than two {noun} "
                     f"of {' or '.join(arrays.target.describe_strata())} remain for tuning. "
-                    f"Add {noun}{', or omit `leave_site_out=True`' * by_site}."
+                    f"Add {noun}{', or omit `leave_site_out=True`' if by_site else ''}."
                 )
             if design is not None and compute_residual_degrees_of_freedom(design[train]) < 2:
                 raise InputError(
@@ -199,7 +212,7 @@ class NestedSplitter:
                     "subjects. Remove columns from `confounds`, and check that none is an ID."
                 )
 
-# %% ../../nbs/validation/19_cohort_arrays.ipynb #edaff3b6
+# %% ../../nbs/validation/19_cohort_arrays.ipynb #eeb6a8ad
 MAX_EXPLAINED_VARIANCE = 0.8  # a variance inflation factor of 5
 
 
@@ -220,8 +233,9 @@ def check_design(
     for name, table in {"confounds": arrays.confounds, "site": site}.items():
         if table is None:
             continue
-        residuals = compute_residuals(arrays.y[:, None], build_confound_design(table))
-        if (share := 1 - residuals.var() / arrays.y.var()) > MAX_EXPLAINED_VARIANCE:
+        response = target.to_response(arrays.y)
+        residuals = compute_residuals(response[:, None], build_confound_design(table))
+        if (share := 1 - residuals.var() / response.var()) > MAX_EXPLAINED_VARIANCE:
             warnings.append(
                 f"The {name} alone can account for {share:.0%} of the target's variance, so the "
                 f"images' effect can hardly be separated from that of the {name}."

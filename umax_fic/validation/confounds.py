@@ -5,7 +5,8 @@
 # %% auto #0
 __all__ = ['SUBJECTS_PER_KNOT', 'KNOT_HALF_WINDOW', 'MAX_KNOT_COUNT', 'CovariateEffect', 'ConfoundModel', 'build_confound_design']
 
-# %% ../../nbs/validation/00_confounds.ipynb #5e07a25b
+# %% ../../nbs/validation/00_confounds.ipynb #44862f0c
+from collections.abc import Collection
 from dataclasses import dataclass, field
 from typing import Self
 
@@ -43,7 +44,7 @@ def _select_knots(columns: dict[str, Floats]) -> dict[str, list[float]]:
         knots[name] = [float(knot) for knot in quantiles if z.min() < knot < z.max()]
     return knots
 
-# %% ../../nbs/validation/00_confounds.ipynb #c3608bf5
+# %% ../../nbs/validation/00_confounds.ipynb #9a0636ce
 @dataclass(frozen=True)
 class CovariateEffect:
     """An additive function of the covariates, as plain data."""
@@ -64,7 +65,16 @@ class CovariateEffect:
             total += np.array([offsets.get(level, 0.0) for level in columns[name].astype(str)])
         return total
 
-# %% ../../nbs/validation/00_confounds.ipynb #b077e4c0
+    def negate_terms(self) -> "CovariateEffect":
+        """The function with the opposite sign."""
+        return CovariateEffect(
+            -self.constant,
+            {name: -slope for name, slope in self.slopes.items()},
+            {name: [(knot, -w) for knot, w in terms] for name, terms in self.bends.items()},
+            {name: {k: -v for k, v in levels.items()} for name, levels in self.offsets.items()},
+        )
+
+# %% ../../nbs/validation/00_confounds.ipynb #6d6fdeb5
 @dataclass(eq=False)
 class ConfoundModel(Residualiser):
     """The confounds' `columns` and categorical `levels`; after `fit`, their effect per feature."""
@@ -136,11 +146,12 @@ class ConfoundModel(Residualiser):
         design = self.encode_table(table)
         return self.fit(design[train, :0], design[train]).standardise_design(design)
 
-    def get_column_mask(self, name: str | None) -> Bools:
-        """The columns of `Z` that encode the categorical confound `name`, if there is one."""
-        mask = np.zeros(len(self.center), bool)
-        mask[self._get_column_slices().get(name or "", slice(0))] = True
-        return mask
+    def get_column_mask(self, names: Collection[str | None]) -> Bools:
+        """The columns of `Z` that encode the confounds `names`, with their hinge terms."""
+        slices = self._get_column_slices()
+        owners = [name for name, span in slices.items() for _ in range(span.start, span.stop)]
+        owners += [name for name, knots in self.knots.items() for _ in knots]
+        return np.array([name in names for name in owners])
 
     def to_effect(self, weights: Floats, constant: float = 0.0) -> CovariateEffect:
         """The function `constant + Z @ weights`, in the units of the confounds."""

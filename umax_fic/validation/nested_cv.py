@@ -5,10 +5,11 @@
 # %% auto #0
 __all__ = ['COMBINED', 'SITE_ONLY', 'compute_held_out_effect', 'NestedCVResult', 'run_nested_cv']
 
-# %% ../../nbs/validation/20_nested_cv.ipynb #b07eadb3
+# %% ../../nbs/validation/20_nested_cv.ipynb #aa34c81c
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
-from typing import Any
+from itertools import chain
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -19,7 +20,7 @@ from ..core.progress import ProgressCallback
 from ..model_selection.splits import Folds, Splits
 from ..model_selection.transformers import FeatureTransformer
 from ..model_selection.tuning import LinearFit, LinearMethod
-from .cohort_arrays import CohortArrays, NestedSplitter
+from .cohort_arrays import CohortArrays
 from .confounds import build_confound_design
 from umax_fic.validation.metrics import (
     COVARIATES_ONLY,
@@ -27,7 +28,7 @@ from umax_fic.validation.metrics import (
     compute_performance,
     get_primary_metric,
 )
-from .nested_fits import NestedFits
+from .nested_fits import NestedFits, list_splitters
 from .prediction import OutcomeModel, fit_outcome_model
 
 # %% ../../nbs/validation/20_nested_cv.ipynb #ea1edbcd
@@ -40,13 +41,30 @@ def compute_held_out_effect(
     base_score = arrays.target.compute_base_score(arrays.y[train])
     return fit.score(arrays.X, arrays.design, test) - base_score
 
-# %% ../../nbs/validation/20_nested_cv.ipynb #fe173e7c
+# %% ../../nbs/validation/20_nested_cv.ipynb #923ab335
 COMBINED, SITE_ONLY = "confounds and map", "site only"
 
 
 def _fit_outcome(arrays: CohortArrays, rows: Ints, scores: Floats) -> OutcomeModel:
     confounds = arrays.get_confounds(rows)
-    return fit_outcome_model(scores, arrays.y[rows], arrays.target, confounds, arrays.site_column)
+    return fit_outcome_model(
+        scores,
+        arrays.y[rows],
+        arrays.target,
+        confounds,
+        arrays.site_column,
+        arrays.technical_columns,
+    )
+
+
+def _predict_within_sites(
+    arrays: CohortArrays, model: OutcomeModel, scores: Floats, rows: Ints
+) -> Floats:
+    """The predictions without the sites' means, whose estimates oppose each test fold."""
+    confounds = arrays.get_confounds(rows)
+    if confounds is not None and arrays.site_column and arrays.target.predicts_site_mean:
+        confounds = confounds.assign(**{arrays.site_column: ""})  # an unlisted level has no offset
+    return model.predict(scores, confounds)
 
 
 def _average_other_groups(values: Floats, groups: Ints) -> Floats:
@@ -63,14 +81,14 @@ def _score_site_alone(arrays: CohortArrays, splits: Splits) -> Floats:
         effect[test] = arrays.target.predict_effect(Z[train], arrays.y[train], Z[test])
     return effect
 
-# %% ../../nbs/validation/20_nested_cv.ipynb #00b66750
+# %% ../../nbs/validation/20_nested_cv.ipynb #74e35db1
 @dataclass(frozen=True, eq=False)
 class NestedCVResult:
     """The output of `run_nested_cv`.
 
     Per subject: each method's out-of-fold `scores`, the `predictions` of the first method with the
-    covariates, and the outer `fold`. `fold_fits` has the first method's map and settings in each
-    outer fold. `transformers`, `fits` and `outcome_model` are fitted to all subjects, and
+    covariates, and the outer `fold` of the first repeat. `fold_fits` has the first method's map and
+    settings in each of those folds. `transformers`, `fits` and `outcome_model` are fitted to all subjects, and
     `transformed` is the cohort after those transformers.
     `performance` is within sites, except for `SITE_ONLY`; `added_value` compares `COMBINED` with
     its two parts. `metric` is the primary metric.
@@ -110,7 +128,7 @@ def _measure_accuracy(
     added_value = measure_methods(*compared, sites=sites) if COMBINED in effects else None
     return table.reset_index(drop=True), added_value
 
-# %% ../../nbs/validation/20_nested_cv.ipynb #ea8c7d18
+# %% ../../nbs/validation/20_nested_cv.ipynb #e2275ba5
 def _score_outer_fold(arrays: CohortArrays, plan: NestedFits, run: int) -> tuple[Any, ...]:
     """The settings' scores, each method's effects, the predictions, and the first method's fit."""
     arrays, fits, setting_scores = plan.fit_outer_fold(arrays, run)
@@ -121,8 +139,11 @@ def _score_outer_fold(arrays: CohortArrays, plan: NestedFits, run: int) -> tuple
     if arrays.has_covariates:
         base, constant = arrays.target.compute_base_score(arrays.y[train]), np.zeros(len(arrays.y))
         without_map = _fit_outcome(arrays, train, constant[train])
-        effects[COVARIATES_ONLY] = without_map.predict(constant[test], confounds) - base
-        effects[COMBINED] = model.predict(scores, confounds) - base
+        for name, outcome, values in [
+            (COVARIATES_ONLY, without_map, constant[test]),
+            (COMBINED, model, scores),
+        ]:
+            effects[name] = _predict_within_sites(arrays, outcome, values, test) - base
     if plan.splitter.folds == "sites":
         offsets = model.compute_score_residuals(scores, arrays.y[test], confounds)
         scores = scores - _average_other_groups(offsets, arrays.group_indices[test])
@@ -133,13 +154,40 @@ def _score_outer_fold(arrays: CohortArrays, plan: NestedFits, run: int) -> tuple
         replace(first, transformer=None),
     )
 
-# %% ../../nbs/validation/20_nested_cv.ipynb #f459791d
+# %% ../../nbs/validation/20_nested_cv.ipynb #927f360b
+class _Repeat(NamedTuple):
+    """The out-of-fold `effects` of each method and the `predictions`, with the fits behind them."""
+
+    effects: dict[str, Floats]
+    predictions: Floats
+    plan: NestedFits
+    setting_scores: tuple[Any, ...]
+    fold_fits: tuple[LinearFit, ...]
+
+
+def _run_repeat(
+    arrays: CohortArrays, plan: NestedFits, jobs: int | None, progress_callback: ProgressCallback
+) -> _Repeat:
+    plan.score_inner_splits(arrays, jobs, progress_callback)
+    tasks, outputs = [(arrays, plan.select_run(run), run) for run in range(len(plan.outer))], []
+    for output in run_parallel(_score_outer_fold, tasks, jobs):
+        outputs.append(output)
+        progress_callback()
+    setting_scores, by_fold, predictions, fold_fits = zip(*outputs, strict=True)
+    order = np.concatenate([test for _, test in plan.outer]).argsort()
+    effects = {name: np.concatenate([each[name] for each in by_fold])[order] for name in by_fold[0]}
+    if arrays.sites is not None:
+        effects[SITE_ONLY] = _score_site_alone(arrays, plan.outer)
+    return _Repeat(effects, np.concatenate(predictions)[order], plan, setting_scores, fold_fits)
+
+# %% ../../nbs/validation/20_nested_cv.ipynb #536c7af0
 def run_nested_cv(
     arrays: CohortArrays,
     methods: Mapping[str, LinearMethod],
     *,
     folds: Folds = 5,
     inner_folds: int = 4,
+    repeats: int = 1,
     seed: int = 0,
     jobs: int | None = None,
     progress_callback: ProgressCallback = lambda: None,
@@ -147,36 +195,31 @@ def run_nested_cv(
     """Score every subject out of fold with each method, and fit each method to all subjects.
 
     The first of `methods` is the reference. `folds`, `inner_folds` and `seed` are those of
-    `NestedSplitter`. `jobs` fits run in parallel, with no effect on the result.
-    `progress_callback` is called `count_nested_steps` times.
+    `NestedSplitter`. Random folds are drawn `repeats` times. `jobs` fits run in parallel, with no
+    effect on the result. `progress_callback` is called `count_nested_steps` times.
     """
-    splitter = NestedSplitter(folds, inner_folds, seed)
-    splitter.check_cohort(arrays)
-    plan, outputs = NestedFits(arrays, methods, splitter), []
-    plan.score_inner_splits(arrays, jobs, progress_callback)
-    tasks = [(arrays, plan.select_run(run), run) for run in range(len(plan.outer))]
-    for output in run_parallel(_score_outer_fold, tasks, jobs):
-        outputs.append(output)
-        progress_callback()
-    setting_scores, by_fold, predictions, fold_fits = zip(*outputs, strict=True)
+    splitters = list_splitters(folds, inner_folds, seed, repeats)
+    splitters[0].check_cohort(arrays)
+    runs = (
+        _run_repeat(arrays, NestedFits(arrays, methods, splitter), jobs, progress_callback)
+        for splitter in splitters
+    )
+    first = next(runs)
+    outputs = [(run.effects, run.predictions) for run in chain([first], runs)]
+    effects = {name: np.mean([each[name] for each, _ in outputs], 0) for name in first.effects}
     transformed, transformers = arrays.apply_transformers()
-    fits = plan.fit_all_subjects(transformed, setting_scores)
+    fits = first.plan.fit_all_subjects(transformed, first.setting_scores)
     progress_callback()
-    order = np.concatenate([test for _, test in plan.outer]).argsort()
-    effects = {name: np.concatenate([each[name] for each in by_fold])[order] for name in by_fold[0]}
-    if arrays.sites is not None:
-        effects[SITE_ONLY] = _score_site_alone(arrays, plan.outer)
+    validation_scores = fits[next(iter(fits))].validation_scores
     return NestedCVResult(
         {name: s + arrays.target.compute_base_score(arrays.y) for name, s in effects.items()},
-        np.concatenate(predictions)[order],
-        splitter.assign_outer_folds(arrays),
-        fold_fits,
+        np.mean([predictions for _, predictions in outputs], axis=0),
+        splitters[0].assign_outer_folds(arrays),
+        first.fold_fits,
         transformers,
         transformed,
         fits,
-        _fit_outcome(
-            arrays, plan.get_validation_rows(-1), fits[next(iter(fits))].validation_scores
-        ),
+        _fit_outcome(arrays, first.plan.get_validation_rows(-1), validation_scores),
         *_measure_accuracy(arrays, effects, folds == "sites"),
         get_primary_metric(arrays.target, arrays.covariates is not None),
     )

@@ -5,7 +5,8 @@
 # %% auto #0
 __all__ = ['OutcomeModel', 'fit_outcome_model']
 
-# %% ../../nbs/validation/04_prediction.ipynb #bd6652b2
+# %% ../../nbs/validation/04_prediction.ipynb #b886b481
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, Self
 
@@ -47,30 +48,45 @@ class OutcomeModel:
         effects: dict[str, Any] = {name: CovariateEffect(**values[name]) for name in names}
         return cls(**values | effects)
 
-# %% ../../nbs/validation/04_prediction.ipynb #97c5538b
+# %% ../../nbs/validation/04_prediction.ipynb #adf2e385
+def _estimate_target_slope(scores: Floats, y: Floats, Z: Floats | None) -> float:
+    """Beta: the non-negative slope of `scores` on `y`, given `Z`."""
+    score_residuals, y_residuals = compute_residuals(np.c_[scores, y], Z).T
+    return max(float(score_residuals @ y_residuals), 0) / (float(y_residuals @ y_residuals) or 1)
+
+
 def fit_outcome_model(
     scores: Floats,
     y: Floats,
     target: Target,
     confounds: pd.DataFrame | None = None,
     site_column: str | None = None,
+    technical_columns: Sequence[str] = (),
 ) -> OutcomeModel:
-    """Fit `y` to calibrated out-of-fold `scores` and `confounds`, omitting `site_column`'s effect.
+    """Fit `y` to calibrated out-of-fold `scores` and `confounds`.
 
+    `technical_columns` predict nothing, nor does `site_column` unless `target.predicts_site_mean`.
     Constant `scores` give the model of the covariates alone.
     """
     model = None if confounds is None else ConfoundModel.from_table(confounds)
     Z = None if model is None else model.fit_design(confounds)
-    mean_score, (centred, y_residuals) = scores.mean(), compute_residuals(np.c_[scores, y], Z).T
-    slope = max(float(centred @ y_residuals), 0) / (float(y_residuals @ y_residuals) or 1)
+    mean_score = float(scores.mean())
+    slope = _estimate_target_slope(scores, y, Z) if target.response_target is target else 0.0
     constant = float(mean_score - slope * y.mean())
     if model is None or Z is None:
-        return OutcomeModel(1.0, CovariateEffect(), slope, CovariateEffect(constant))
-    expected = -slope * np.linalg.lstsq(Z, y - y.mean(), rcond=1e-8)[0]
-    is_site = model.get_column_mask(site_column)
-    weights, score_weight = target.fit_outcome_weights(Z, centred - Z @ (expected * is_site), y)
-    weights = np.where(is_site, -score_weight * expected, weights)
-    linear = Z @ weights + score_weight * centred
-    intercept = target.fit_intercept(linear, y)
-    effect = model.to_effect(weights, float(intercept - score_weight * mean_score))
-    return OutcomeModel(score_weight, effect, slope, model.to_effect(expected, constant))
+        score_weight = target.fit_outcome_weights(np.empty((len(y), 0)), scores, y)[1]
+        effect, expected_score = CovariateEffect(), CovariateEffect(constant)
+    else:
+        centred = compute_residuals(scores[:, None], Z)[:, 0]
+        expected = -slope * np.linalg.lstsq(Z, y - y.mean(), rcond=1e-8)[0]
+        omitted = [*technical_columns, None if target.predicts_site_mean else site_column]
+        is_omitted = model.get_column_mask(omitted)
+        restored = centred - Z @ (expected * is_omitted)
+        weights, score_weight = target.fit_outcome_weights(Z, restored, y)
+        weights = np.where(is_omitted, -score_weight * expected, weights)
+        intercept = target.fit_intercept(Z @ weights + score_weight * centred, y)
+        effect = model.to_effect(weights, float(intercept - score_weight * mean_score))
+        expected_score = model.to_effect(expected, constant)
+    if target.predicts_site_mean:  # a score's residual is then the error of its prediction
+        return OutcomeModel(score_weight, effect, 1.0, effect.negate_terms())
+    return OutcomeModel(score_weight, effect, slope, expected_score)
