@@ -6,7 +6,7 @@
 __all__ = ['FORMAT_VERSION', 'MANIFEST', 'FIGURE_DIRECTORY', 'to_tsv', 'serialise_parameter', 'get_library_versions',
            'SavedResult', 'read_result', 'check_output_directory', 'write_result']
 
-# %% ../../nbs/io/30_result_store.ipynb #c6bc50db
+# %% ../../nbs/io/30_result_store.ipynb #45ca999d
 import csv
 import hashlib
 import json
@@ -17,7 +17,7 @@ import shutil
 import tempfile
 from collections.abc import Mapping
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import partial
 from importlib.metadata import version
 from pathlib import Path
@@ -33,9 +33,10 @@ from ..core.errors import InputError
 from ..core.messages import format_truncated_list
 from .tables import FilePath
 
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 MANIFEST = "manifest.json"
 FIGURE_DIRECTORY = "figures"
+_UNREAD_FILES = {"report.html", "graph.graphml", "study.toml"}  # users may edit or move these
 
 # %% ../../nbs/io/30_result_store.ipynb #779b06a1
 _NEEDS_ESCAPE = re.compile(r"'*(\s*[=@]|\s*[+-](?![\d.]*\Z)|n/a\Z)")
@@ -133,7 +134,7 @@ def get_library_versions() -> dict[str, str]:
     names = "umax-fic numpy scipy scikit-learn numba pandas nibabel nilearn statsmodels".split()
     return {"python": python_version()} | {name: version(name) for name in names}
 
-# %% ../../nbs/io/30_result_store.ipynb #16110c67
+# %% ../../nbs/io/30_result_store.ipynb #b2852d15
 @dataclass(frozen=True)
 class SavedResult:
     """A saved result. `saved[name]` verifies and reads one file; `name in saved` tests for it."""
@@ -142,13 +143,14 @@ class SavedResult:
     kind: str
     files: dict[str, dict[str, Any]]
     version: int
+    migrated_contents: dict[str, Any] = field(default_factory=dict)  # read in place of the files
 
     def __contains__(self, name: str) -> bool:
-        return name in self.files
+        return name in self.files or name in self.migrated_contents
 
     def verify_files(self) -> None:
-        """Raise an `InputError` if any file has changed, except the report, GraphML or figures."""
-        for name in sorted(self.files.keys() - {"report.html", "graph.graphml"}):
+        """Raise an `InputError` if any file has changed, except figures and `_UNREAD_FILES`."""
+        for name in sorted(self.files.keys() - _UNREAD_FILES):
             if not name.startswith(f"{FIGURE_DIRECTORY}/"):
                 self._get_verified_path(name)
 
@@ -161,6 +163,8 @@ class SavedResult:
         return path
 
     def __getitem__(self, name: str) -> Any:
+        if name in self.migrated_contents:
+            return self.migrated_contents[name]
         path = self._get_verified_path(name)
         if path.suffix == ".tsv":
             return _read_tsv(path, self.files[name]["columns"])
@@ -246,7 +250,7 @@ def check_output_directory(directory: FilePath, overwrite: bool = False) -> Path
 def _build_write_error(directory: Path, error: OSError) -> InputError:
     return InputError(f"Cannot write {directory}: {error.strerror or error}. Choose another path.")
 
-# %% ../../nbs/io/30_result_store.ipynb #d982a248
+# %% ../../nbs/io/30_result_store.ipynb #b67b08bb
 def _replace_directory(staged: Path, directory: Path) -> None:
     backup = directory.with_name(f"{directory.name}.replaced-{uuid4().hex[:8]}")
     try:
@@ -263,7 +267,7 @@ def _replace_directory(staged: Path, directory: Path) -> None:
 def write_result(
     directory: FilePath, kind: str, files: Mapping[str, Any], overwrite: bool = False
 ) -> Path:
-    """Save a result of `kind` "map" or "graph" atomically, and return its absolute `directory`.
+    """Save a result of a `kind` such as "map" atomically, and return its absolute `directory`.
 
     `files` maps a file name to a frame for `.tsv`, plain data for `.json`, a mapping of arrays for
     `.npz`, an image for `.nii.gz`, or else text or bytes. A name may start with `figures/`.

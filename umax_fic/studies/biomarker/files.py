@@ -5,45 +5,25 @@
 # %% auto #0
 __all__ = ['MapFiles']
 
-# %% ../../../nbs/studies/biomarker/14_files.ipynb #5eb5baab
+# %% ../../../nbs/studies/biomarker/14_files.ipynb #8dec8e88
 from dataclasses import fields, replace
 from typing import Any, Self
-
-import numpy as np
 
 from ...core.arrays import Floats
 from ...core.errors import InputError
 from ...io.result_store import SavedResult
-from ...io.tables import normalise_name
 from .data import MapData
 from umax_fic.studies.biomarker.scorer import (
     deserialise_scorer,
     serialise_scorer,
 )
+from ..migrations import migrate_result
 
-# %% ../../../nbs/studies/biomarker/14_files.ipynb #a9b49e3f
-_MAP_NAMES = "map", "pattern", "parcels", "stability", "baselines", "truth"
-
-
-def _migrate_format_1(saved: SavedResult) -> tuple[dict[str, Any], dict[str, Floats]]:
-    """The `model.json` and `maps.npz` of format 2."""
-    model, mask = saved["model.json"], saved["model.npz"]["mask"]
-    confounds = {normalise_name(name): name for name in model["offsets"]}
-    sites = confounds.get(normalise_name(saved["summary.json"]["parameters"]["sites"] or ""))
-    images = {name: saved[f"{name}.nii.gz"] for name in _MAP_NAMES if f"{name}.nii.gz" in saved}
-    maps = {name: np.asarray(image.dataobj)[mask].T for name, image in images.items()}
-    return model | {
-        "feature_kind": "volume",
-        "site_column": sites,
-        "outcome_model": None,
-        "is_harmonised": False,
-    }, maps
-
-
+# %% ../../../nbs/studies/biomarker/14_files.ipynb #92258559
 def _list_model_stems(maps: dict[str, Floats]) -> list[str]:
     return [f"model{k + 1}" for k in range(len(maps["map"]))] if maps["map"].ndim > 1 else ["model"]
 
-# %% ../../../nbs/studies/biomarker/14_files.ipynb #5a0311e9
+# %% ../../../nbs/studies/biomarker/14_files.ipynb #fa81ef39
 _SOURCE_PARAMETERS = """participants images features connectomes series mask atlas labels mesh
 regions censor series_confounds checkpoint scheduler""".split()
 
@@ -63,9 +43,10 @@ class MapFiles(MapData):
     @classmethod
     def from_files(cls, saved: SavedResult) -> Self:
         saved.verify_files()
-        model, maps = _migrate_format_1(saved) if saved.version == 1 else (None, saved["maps.npz"])
+        saved = migrate_result(saved)
+        maps = saved["maps.npz"]
         scorers = [
-            deserialise_scorer(model or saved[f"{stem}.json"], saved[f"{stem}.npz"])
+            deserialise_scorer(saved[f"{stem}.json"], saved[f"{stem}.npz"])
             for stem in _list_model_stems(maps)
         ]
         names = [field.name for field in fields(cls) if f"{field.name}.tsv" in saved]

@@ -51,7 +51,7 @@ def has_named_regions(summary: BiomarkerSummary) -> bool:
     """Whether the region table lists fixed regions, and not the map's own clusters."""
     return summary.get("has_named_regions", bool(summary["parameters"]["atlas"]))
 
-# %% ../../../nbs/studies/biomarker/04_scorer.ipynb #1a2e5e54
+# %% ../../../nbs/studies/biomarker/04_scorer.ipynb #8736708a
 @dataclass(frozen=True, eq=False, repr=False)
 class Scorer:
     """The rule that turns a scan and its confounds into a score and a prediction.
@@ -72,6 +72,8 @@ class Scorer:
         The prediction from the score and the covariates; None in format 1.
     column_limits : mapping
         The plausible range of each numeric column of the participants table.
+    technical_columns : list of str
+        The confounds that are measured from the inputs, such as a scan's length.
     """
 
     space: FeatureSpace
@@ -82,6 +84,7 @@ class Scorer:
     outcome_model: OutcomeModel | None = None
     column_limits: Mapping[str, Floats] = field(default_factory=dict)
     transformers: Sequence[FeatureTransformer] = ()
+    technical_columns: Sequence[str] = ()
 
     @property
     def grid(self) -> Any:
@@ -96,8 +99,9 @@ class Scorer:
 
     @property
     def covariate_names(self) -> list[str]:
-        """The confounds other than the site."""
-        return [name for name in self.confound_levels if name != self.site_column]
+        """The confounds other than the site and the technical ones."""
+        excluded = self.site_column, *self.technical_columns
+        return [name for name in self.confound_levels if name not in excluded]
 
     def __call__(self, X: Floats, confounds: pd.DataFrame | None = None) -> Floats:
         """The score of each row of `X`."""
@@ -111,12 +115,13 @@ class Scorer:
         """The number, or log-odds, from `scores` and covariates; in format 1, `scores` alone."""
         return self.outcome_model.predict(scores, confounds) if self.outcome_model else scores
 
-# %% ../../../nbs/studies/biomarker/04_scorer.ipynb #af35f2e9
+# %% ../../../nbs/studies/biomarker/04_scorer.ipynb #d06ec811
 def serialise_scorer(scorer: Scorer) -> dict[str, Any]:
     """The contents of `model.json` and `model.npz`."""
     model, arrays = asdict(scorer.effect), scorer.space.to_arrays() | {"coef": scorer.coef}
     model["intercept"], model["feature_kind"] = model.pop("constant"), scorer.space.kind
     model |= {name: getattr(scorer, name) for name in ("threshold", "site_column")}
+    model["technical_columns"] = list(scorer.technical_columns)
     model["is_harmonised"] = any(isinstance(step, SiteHarmoniser) for step in scorer.transformers)
     model["outcome_model"] = scorer.outcome_model and asdict(scorer.outcome_model)
     arrays |= {f"limits/{name}": limits for name, limits in scorer.column_limits.items()}
@@ -141,4 +146,5 @@ def deserialise_scorer(model: dict[str, Any], arrays: Mapping[str, Any]) -> Scor
         model["outcome_model"] and OutcomeModel.from_dict(model["outcome_model"]),
         select_prefixed(arrays, "limits/"),
         transformers,
+        model["technical_columns"],
     )

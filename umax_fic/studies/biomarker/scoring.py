@@ -169,7 +169,7 @@ def read_new_subjects(
     with track_progress(f"Reading {count} scans", count, count > 50) as callback:
         return read_cohort(plan, progress_callback=callback)
 
-# %% ../../../nbs/studies/biomarker/06_scoring.ipynb #748437b9
+# %% ../../../nbs/studies/biomarker/06_scoring.ipynb #d980ab2a
 def score_subjects(
     cohort: Cohort, scorers: Sequence[Scorer], reference: Sequence[str], training_ids: Sequence[str]
 ) -> pd.DataFrame:
@@ -223,7 +223,7 @@ def score_subjects(
             )
         if has_prediction and (rows & ~is_uncalibrated).any():
             metrics |= summarise_metrics(
-                compute_prediction_metrics(table[rows], cohort.target.classes)
+                compute_prediction_metrics(table[rows], cohort.target.classes, None, False)
             )
         notes += _describe_accuracy(performance, sites[rows])
     table.attrs = metrics | {"notes": notes}
