@@ -88,7 +88,28 @@ def get_probability_columns(classes: Sequence[str]) -> dict[str, str]:
         return {classes[1]: "probability"}
     return {label: f"probability_{label}" for label in classes}
 
-# %% ../../nbs/validation/05_clinical.ipynb #5189e9c2
+# %% ../../nbs/validation/05_clinical.ipynb #9a074a79
+def _estimate_cox_slopes(
+    times: Floats, events: Floats, predicted: Floats, subsets: Floats, sites: Floats
+) -> Floats:
+    slopes = np.zeros(len(subsets))
+    for _ in range(MAX_NEWTON_STEPS):
+        gradient, information = np.zeros((2, len(subsets)))
+        for members in map(np.flatnonzero, sites.T):
+            rows = members[np.argsort(-times[members])]
+            last_at_risk = np.searchsorted(-times[rows], -times[rows], "right") - 1
+            x, counts = predicted[rows] - predicted[rows].mean(), subsets[:, rows] * events[rows]
+            risks = subsets[:, rows] * np.exp((slopes[:, None] * x).clip(-300, 300)) + 1e-200
+            total, first, second = ((risks * x**k).cumsum(1)[:, last_at_risk] for k in range(3))
+            gradient += np.sum(counts * (x - first / total), axis=1)
+            information += np.sum(counts * (second / total - (first / total) ** 2), axis=1)
+        step = gradient / np.where(information > 1e-12, information, np.nan)
+        slopes += step
+        if not (np.abs(step) > 1e-7).any():
+            break
+    return np.where(np.abs(step) < 1e-7, slopes, np.nan)
+
+# %% ../../nbs/validation/05_clinical.ipynb #67c42382
 def measure_predictions(
     scores: pd.DataFrame, classes: Sequence[str], subsets: Floats, sites: Any = None
 ) -> dict[str | None, Replicates]:
@@ -99,6 +120,10 @@ def measure_predictions(
     labels = np.zeros(len(scores)) if sites is None else np.asarray(sites)
     indicators = pd.get_dummies(labels).to_numpy(float)
     observed, predicted = scores["observed"].to_numpy(), scores["predicted"].to_numpy()
+    if "event" in scores:
+        times, events, hazards = scores[["observed", "event", "predicted"]].to_numpy(float).T
+        slopes = _estimate_cox_slopes(times, events, hazards, subsets, indicators)
+        return {None: {"calibration_slope": slopes}}
     if not classes:
         numbers = observed.astype(float), predicted.astype(float)
         return {None: _measure_number(*numbers, subsets, indicators)}

@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['MIN_REFERENCE_COUNT', 'build_score_table', 'read_new_subjects', 'score_subjects']
 
-# %% ../../../nbs/studies/biomarker/06_scoring.ipynb #bed411d5
+# %% ../../../nbs/studies/biomarker/06_scoring.ipynb #fbebdfcf
 from collections.abc import Sequence
 from typing import Any
 
@@ -37,7 +37,7 @@ def build_score_table(
     columns = cohort.target.build_score_columns(scores, predictions, thresholds)
     table = pd.DataFrame({"participant_id": cohort.ids, **columns})
     if cohort.y is not None:
-        table["observed"] = cohort.target.decode_labels(cohort.y)
+        table = table.assign(**cohort.target.decode_columns(cohort.y))
     return table
 
 # %% ../../../nbs/studies/biomarker/06_scoring.ipynb #f6283da9
