@@ -20,7 +20,7 @@ brain.features.base:ReadContext brain.features.base:FeatureMatrix
 brain.features.registry:register_feature_space studies.biomarker.figures:plot_maps
 report.style:create_figure focused.focus:Focus focused.focus:Design focused.focus:check_focus"""
 GROUPS = {
-    "Studies": "biomarker_study graph_study load",
+    "Studies": "biomarker_study graph_study run_study load",
     "What studies return": "studies.biomarker.result:MapStudy studies.graph.result:GraphStudy",
     "UMAX estimators": "UMAXClassifierCV UMAXRegressorCV UMAXClassifier UMAXRegressor "
     "build_gaussian_atoms",

@@ -47,12 +47,14 @@ def _get_item_type(option: Option) -> tuple[Any, dict[str, Any]]:
         return Literal[tuple(members)], {}
     return str, {"parser": partial(_parse_union, members)}
 
-# %% ../../nbs/cli/01_flags.ipynb #4a5f4c39
+# %% ../../nbs/cli/01_flags.ipynb #1110f2aa
 def _build_parameter(option: Option, flags: dict[str, str]) -> inspect.Parameter:
     item_type, settings = _get_item_type(option)
     if option.is_list and "parser" not in settings and item_type not in (int, float):
         item_type = str  # typer supports no list of choices
     help_text = replace_parameters_with_flags(option.help, flags)
+    if option.is_required:
+        help_text += " Required."
     if option.is_required and option.is_positional:
         declaration = typer.Argument(help=help_text, show_default=False)
     else:
@@ -69,7 +71,7 @@ def _build_parameter(option: Option, flags: dict[str, str]) -> inspect.Parameter
     return inspect.Parameter(
         option.name,
         inspect.Parameter.KEYWORD_ONLY,
-        default=inspect.Parameter.empty if option.is_required else option.default,
+        default=None if option.is_required else option.default,
         annotation=Annotated[value_type, declaration],
     )
 

@@ -5,7 +5,8 @@
 # %% auto #0
 __all__ = ['commands']
 
-# %% ../../nbs/cli/02_studies.ipynb #d88f6fae
+# %% ../../nbs/cli/02_studies.ipynb #eb036ee6
+import shutil
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -13,18 +14,35 @@ import typer
 from typer import Option
 
 from .base import Command, OverwriteFlag, handle_errors, print_message
-from .flags import add_option_flags
+from .flags import add_option_flags, get_flag
 from ..core.errors import ErrorCollector
 from ..core.options import list_options
 from ..studies.biomarker.config import BiomarkerConfig
+from ..studies.config_file import read_config_file
 from ..studies.graph.config import GraphConfig
 
 commands = typer.Typer(rich_markup_mode=None)
 
 _OutFlag = Annotated[Path | None, Option(metavar="DIR", help="The directory for the result.")]
+_ConfigFlag = Annotated[
+    Path | None,
+    Option("--config", metavar="FILE", help="Read options from a study.toml. Flags override it."),
+]
 _DryRunFlag = Annotated[
     bool, Option("--dry-run", help="Check and describe the inputs; save nothing.")
 ]
+
+# %% ../../nbs/cli/02_studies.ipynb #f0c1877f
+def _collect_options(
+    context: typer.Context, config_class: Any, flag_values: dict[str, Any]
+) -> dict[str, Any]:
+    if config_file := context.params["config_file"]:
+        return read_config_file(config_file, str(context.command.name), config_class, flag_values)
+    for option in list_options(config_class):
+        if option.is_required and option.name not in flag_values:
+            name = option.name.upper() if option.is_positional else get_flag(option)
+            context.fail(f"Missing {name}. Give it, or a study.toml with --config.")
+    return flag_values
 
 # %% ../../nbs/cli/02_studies.ipynb #eda9602b
 def _save_study(study: Any, out: Path, overwrite: bool) -> None:
@@ -53,11 +71,12 @@ def _run_study(context: typer.Context, config: Any, plan_study: Any, run_study: 
     else:
         _save_study(run_study(**vars(config)), Path(out), overwrite)
 
-# %% ../../nbs/cli/02_studies.ipynb #792316cb
+# %% ../../nbs/cli/02_studies.ipynb #6e1c65eb
 @commands.command("map", cls=Command, context_settings={"allow_extra_args": True})
 @add_option_flags(list_options(BiomarkerConfig))
 def _run_map(
     context: typer.Context,
+    config_file: _ConfigFlag = None,
     out: _OutFlag = None,
     dry_run: _DryRunFlag = False,
     overwrite: OverwriteFlag = False,
@@ -70,24 +89,25 @@ def _run_map(
             "--confounds for each column."
         )
     with handle_errors(context):
-        import shutil
+        options = _collect_options(context, BiomarkerConfig, options)
 
         from umax_fic.studies.biomarker.pipeline import biomarker_study
         from umax_fic.studies.biomarker.plan import plan_biomarker_study
 
         checkpoint = None
-        if out and options.get("permutations") and not dry_run:
+        if out and options.get("permutations") and not dry_run and "checkpoint" not in options:
             checkpoint = out.resolve().parent / f".{out.resolve().name}.permutations"
-        config = BiomarkerConfig(**options, checkpoint=checkpoint)
+        config = BiomarkerConfig(**{"checkpoint": checkpoint} | options)
         _run_study(context, config, plan_biomarker_study, biomarker_study)
         if checkpoint:
             shutil.rmtree(checkpoint, ignore_errors=True)
 
-# %% ../../nbs/cli/02_studies.ipynb #c369a054
+# %% ../../nbs/cli/02_studies.ipynb #483b95eb
 @commands.command("graph", cls=Command)
 @add_option_flags(list_options(GraphConfig))
 def _run_graph(
     context: typer.Context,
+    config_file: _ConfigFlag = None,
     out: _OutFlag = None,
     dry_run: _DryRunFlag = False,
     overwrite: OverwriteFlag = False,
@@ -95,6 +115,8 @@ def _run_graph(
 ) -> None:
     """Find the graph that best estimates the regions you name."""
     with handle_errors(context):
+        options = _collect_options(context, GraphConfig, options)
+
         from umax_fic.studies.graph.pipeline import graph_study
         from umax_fic.studies.graph.plan import plan_graph_study
 

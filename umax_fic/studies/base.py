@@ -6,7 +6,7 @@
 __all__ = ['P', 'Config', 'Result', 'accept_config_fields', 'MissingFigureError', 'require_figure_data', 'document_figure',
            'StudyResult']
 
-# %% ../../nbs/studies/00_base.ipynb #3cb3eaba
+# %% ../../nbs/studies/00_base.ipynb #8b26759e
 import inspect
 import os
 from abc import ABC, abstractmethod
@@ -25,6 +25,7 @@ from umax_fic.io.result_store import (
     read_result,
     write_result,
 )
+from .config_file import CONFIG_FILE, format_config_file
 
 if TYPE_CHECKING:
     from umax_fic.report.style import JournalFigure
@@ -118,7 +119,7 @@ class _ReportSource(ABC):
 
         return str(embed_page(self.report))
 
-# %% ../../nbs/studies/00_base.ipynb #fdcd7743
+# %% ../../nbs/studies/00_base.ipynb #c4b863c2
 class StudyResult(_ReportSource):
     """The result of a study."""
 
@@ -137,7 +138,7 @@ class StudyResult(_ReportSource):
     def _remove_subject_data(self) -> Self: ...
 
     def save(self, folder: str | os.PathLike[str], overwrite: bool = False) -> Path:
-        """Save the result, its report and its figures atomically.
+        """Save the result, its report, its figures and its `study.toml` atomically.
 
         Parameters
         ----------
@@ -151,8 +152,15 @@ class StudyResult(_ReportSource):
         Path
             The directory's absolute path.
         """
-        check_output_directory(folder, overwrite)
-        return write_result(folder, self.kind, self.to_files() | self._rendered_files, overwrite)
+        files = self.to_files()
+        files[CONFIG_FILE] = format_config_file(self.kind, files["summary.json"]["parameters"])
+        return self._write_files(files, folder, overwrite)
+
+    def _write_files(
+        self, files: dict[str, Any], directory: str | os.PathLike[str], overwrite: bool
+    ) -> Path:
+        check_output_directory(directory, overwrite)  # before the figures are drawn
+        return write_result(directory, self.kind, files | self._rendered_files, overwrite)
 
     def export_model(
         self, output_directory: str | os.PathLike[str], overwrite: bool = False
@@ -164,7 +172,8 @@ class StudyResult(_ReportSource):
         Path
             The directory's absolute path.
         """
-        return self._remove_subject_data().save(output_directory, overwrite)
+        model = self._remove_subject_data()
+        return model._write_files(model.to_files(), output_directory, overwrite)
 
     @classmethod
     def load(cls, folder: str | os.PathLike[str]) -> Self:

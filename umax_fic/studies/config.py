@@ -5,13 +5,15 @@
 # %% auto #0
 __all__ = ['StudyConfig']
 
-# %% ../../nbs/studies/02_config.ipynb #41d6dcb8
+# %% ../../nbs/studies/02_config.ipynb #9cc3ea5f
 from dataclasses import dataclass
 from numbers import Integral
+from pathlib import Path
 from typing import Any
 
 from ..core.errors import ErrorCollector
 from ..core.options import declare_option, list_options
+from .config_file import resolve_paths, to_plain_value
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -42,7 +44,10 @@ class StudyConfig:
         return errors
 
     def to_parameters(self) -> dict[str, Any]:
-        """The options as plain data, for the summary."""
-        from umax_fic.io.result_store import serialise_parameter
-
-        return {name: serialise_parameter(value) for name, value in vars(self).items()}
+        """The options as plain data with absolute paths, for the summary and `study.toml`."""
+        return {
+            option.name: resolve_paths(
+                to_plain_value(getattr(self, option.name)), option, Path.cwd()
+            )
+            for option in list_options(type(self))
+        }
