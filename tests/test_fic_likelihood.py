@@ -270,9 +270,8 @@ def test_unsupported_combination_is_rejected(data, name, fit_options, options, m
 def test_unsupported_model_is_rejected_by_name(data):
     for model in [
         smf.gee("y ~ x", "family", data),
-        smf.mixedlm("y ~ x", data, groups="family"),
         smf.rlm("y ~ x", data),
-        sm.GeneralizedPoisson.from_formula("events ~ x", data),
+        smf.quantreg("y ~ x", data),
     ]:
         with pytest.raises(uf.InputError, match=f"not support {type(model).__name__}"):
             uf.fic_table(model.fit(), X_COEFFICIENT)

@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['CoxLikelihood', 'read_cox']
 
-# %% ../../nbs/focused/11_cox.ipynb #e295b193
+# %% ../../nbs/focused/11_cox.ipynb #3fc7b5c8
 from functools import partial
 from typing import Any
 
@@ -15,7 +15,7 @@ import pandas as pd
 from ..core.arrays import Bools, Floats
 from ..core.errors import InputError
 from .focus import SurvivalDesign
-from .likelihood import Likelihood
+from .likelihood import Likelihood, NewtonLikelihood
 from .regression import encode_points, get_column_names
 
 # %% ../../nbs/focused/11_cox.ipynb #4423b046
@@ -61,8 +61,8 @@ class _RiskSets:
         integrals[self.events] += self._sum_ties(values) / self.tie_counts
         return integrals
 
-# %% ../../nbs/focused/11_cox.ipynb #a26c8777
-class _PartialLikelihood(Likelihood):
+# %% ../../nbs/focused/11_cox.ipynb #169a175b
+class _PartialLikelihood(NewtonLikelihood):
     def __init__(self, result: Any) -> None:
         super().__init__(result)
         model, n = result.model, len(self.X)

@@ -5,8 +5,8 @@
 # %% auto #0
 __all__ = ['BATCH_SIZE', 'Problem', 'Risk', 'risk', 'slides_lambda']
 
-# %% ../../nbs/focused/00_criterion.ipynb #f6023043
-from dataclasses import dataclass, field
+# %% ../../nbs/focused/00_criterion.ipynb #d1d50ebb
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 
 import numpy as np
@@ -16,7 +16,7 @@ from scipy.special import softmax
 from ..core.arrays import Floats
 from .submodels import Submodels
 
-# %% ../../nbs/focused/00_criterion.ipynb #6bf00a56
+# %% ../../nbs/focused/00_criterion.ipynb #b4e1ddf1
 @dataclass(frozen=True)
 class Problem:
     """The inputs of the criterion: a regression with k coefficients, and a focus."""
@@ -43,6 +43,13 @@ class Problem:
     def directions(self) -> Floats:
         """At most k gradients whose squared errors sum to the average over all the points."""
         return np.asarray(np.linalg.qr(np.sqrt(self.shares)[:, None] * self.gradient, mode="r"))
+
+    def reweight_points(self, shares: Floats) -> "Problem":
+        """The same problem, with `shares` as the weights of the points."""
+        variance, slopes = self.sigma_variance, self.sigma_gradient
+        if variance and slopes is not None:
+            variance *= float(shares @ slopes**2 / (self.shares @ slopes**2))
+        return replace(self, shares=shares, sigma_variance=variance)
 
     def fit(self, submodels: Submodels, response: Floats) -> Floats:
         """Each submodel's coefficients, k x submodels, for a response on the rows of `root`."""

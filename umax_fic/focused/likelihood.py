@@ -4,7 +4,7 @@
 
 # %% auto #0
 __all__ = ['MAX_NEWTON_ITERATIONS', 'DECREMENT_TOLERANCE', 'MAX_FINAL_STEP', 'MIN_EXCESS_VARIANCE', 'Likelihood',
-           'read_likelihood']
+           'NewtonLikelihood', 'read_likelihood']
 
 # %% ../../nbs/focused/10_likelihood.ipynb #023f280e
 from abc import ABC, abstractmethod
@@ -68,7 +68,7 @@ def _run_newton(
         coef, value = trial, trial_value
     return None
 
-# %% ../../nbs/focused/10_likelihood.ipynb #c1e34c3d
+# %% ../../nbs/focused/10_likelihood.ipynb #9a68d024
 class Likelihood(ABC):
     """A statsmodels fit with k parameters: the columns' coefficients, then `extra_count` others."""
 
@@ -83,6 +83,7 @@ class Likelihood(ABC):
                 "The model needs covariates and no NaN: build it with `missing='drop'`."
             )
         self.X = np.asarray(model.exog, float)
+        self.observation_count = len(self.X)
         self.start = np.asarray(result.params, float).ravel(order="F")
         self.terms = get_term_columns(model)
         # The always protected parameters
@@ -101,35 +102,17 @@ class Likelihood(ABC):
             )
 
     @abstractmethod
-    def compute_derivatives(self, coef: Floats) -> tuple[float, Floats, Floats]:
-        """The log-likelihood, the score and the observed information at `coef`."""
-
     def maximise_likelihood(self, start: Floats, included: Bools) -> Floats:
         """The maximum likelihood estimate, with parameters outside `included` held at `start`."""
-        coef = _run_newton(
-            self.compute_derivatives, start, included, self.lower_bounds, self.coef_scales
-        )
-        if coef is not None:
-            return coef
-        raise ConvergenceError(
-            f"The {type(self.model).__name__} has no finite estimate, as when a term separates "
-            "the outcomes or a factor level has no events. Drop that term, or merge its levels."
-        )
 
+    @abstractmethod
     def fit_wide_model(self) -> tuple[Floats, Floats]:
-        """The wide model's estimate, and the Cholesky factor R of its information `R'R`."""
-        if not np.isfinite(self.start).all():
-            raise ConvergenceError("`result.params` is not finite. Refit with another `method`.")
-        coef = self.maximise_likelihood(self.start, np.ones(len(self.start), bool))
-        if (coef <= self.lower_bounds).any():
-            raise InputError(
-                f"The dispersion `alpha` of the wide {type(self.model).__name__} is 0: "
-                "the counts are not overdispersed. Fit Poisson instead."
-            )
+        """The wide model's estimate, and a triangular factor R of its information `R'R`."""
+
+    def factorise_information(self, information: Floats) -> Floats:
+        """The upper Cholesky factor of `information`."""
         try:
-            return coef, np.linalg.cholesky(self.compute_derivatives(coef)[2], upper=True).astype(
-                float
-            )
+            return np.linalg.cholesky(information, upper=True).astype(float)
         except np.linalg.LinAlgError as error:
             raise InputError("The wide model's information is singular. Drop terms.") from error
 
@@ -143,7 +126,37 @@ class Likelihood(ABC):
             )
         return covariance_root
 
-# %% ../../nbs/focused/10_likelihood.ipynb #698bced0
+# %% ../../nbs/focused/10_likelihood.ipynb #398dd71c
+class NewtonLikelihood(Likelihood):
+    """A likelihood that is maximised by Newton's method, above `lower_bounds`."""
+
+    @abstractmethod
+    def compute_derivatives(self, coef: Floats) -> tuple[float, Floats, Floats]:
+        """The log-likelihood, the score and the observed information at `coef`."""
+
+    def maximise_likelihood(self, start: Floats, included: Bools) -> Floats:
+        coef = _run_newton(
+            self.compute_derivatives, start, included, self.lower_bounds, self.coef_scales
+        )
+        if coef is not None:
+            return coef
+        raise ConvergenceError(
+            f"The {type(self.model).__name__} has no finite estimate, as when a term separates "
+            "the outcomes or a factor level has no events. Drop that term, or merge its levels."
+        )
+
+    def fit_wide_model(self) -> tuple[Floats, Floats]:
+        if not np.isfinite(self.start).all():
+            raise ConvergenceError("`result.params` is not finite. Refit with another `method`.")
+        coef = self.maximise_likelihood(self.start, np.ones(len(self.start), bool))
+        if (coef <= self.lower_bounds).any():
+            raise InputError(
+                f"The dispersion `alpha` of the wide {type(self.model).__name__} is 0: "
+                "the counts are not overdispersed. Fit Poisson instead."
+            )
+        return coef, self.factorise_information(self.compute_derivatives(coef)[2])
+
+# %% ../../nbs/focused/10_likelihood.ipynb #81768f77
 MIN_EXCESS_VARIANCE = 1e-4  # relative to Poisson; below it the derivatives in alpha lose precision
 
 
@@ -163,7 +176,7 @@ def _build_categorical_design(
     )
 
 
-class _DiscreteLikelihood(Likelihood):
+class _DiscreteLikelihood(NewtonLikelihood):
     def compute_derivatives(self, coef: Floats) -> tuple[float, Floats, Floats]:
         return self.model.loglike(coef), self.model.score(coef), -self.model.hessian(coef)
 
@@ -203,8 +216,8 @@ class _MultinomialLikelihood(_DiscreteLikelihood):
         predictors = rows @ coef.reshape(-1, rows.shape[1]).T
         return np.asarray(softmax(np.pad(predictors, ((0, 0), (1, 0))), axis=1))
 
-# %% ../../nbs/focused/10_likelihood.ipynb #af622e7c
-class _OrdinalLikelihood(Likelihood):
+# %% ../../nbs/focused/10_likelihood.ipynb #14cc0145
+class _OrdinalLikelihood(NewtonLikelihood):
     def __init__(self, result: Any) -> None:
         model = result.model
         super().__init__(result, model.k_levels - 1)

@@ -4,7 +4,7 @@
 
 # %% auto #0
 __all__ = ['MAX_IRLS_ITERATIONS', 'Regression', 'get_column_names', 'find_intercept', 'encode_points', 'get_term_columns',
-           'check_result', 'read_regression', 'read_covariance_root', 'refit_submodels']
+           'is_regression', 'check_result', 'read_regression', 'read_covariance_root', 'refit_submodels']
 
 # %% ../../nbs/focused/04_regression.ipynb #c7f728f4
 import warnings
@@ -50,14 +50,18 @@ class Regression:
         weights, response = self.compute_working_response(linear + self.offset)
         return np.asarray(np.sum(weights * (response - linear) ** 2, axis=-1))
 
-# %% ../../nbs/focused/04_regression.ipynb #5e25a8d9
+# %% ../../nbs/focused/04_regression.ipynb #5835853c
 def _get_formula_spec(model: Any) -> Any:
     return getattr(model.data, "model_spec", None) or getattr(model.data, "design_info", None)
 
 
 def get_column_names(model: Any) -> list[str]:
     """The names of the design matrix's columns, without thresholds or a dispersion parameter."""
-    return list(map(str, model.data.xnames[: model.exog.shape[1]]))
+    names, count = list(map(str, model.data.xnames)), model.exog.shape[1]
+    if hasattr(model, "model1"):  # a hurdle model replaces the names, and lists its zero part first
+        columns = getattr(model.data.orig_exog, "columns", None)
+        return [n.removeprefix("zm_") for n in names[:count]] if columns is None else list(columns)
+    return names[getattr(model, "k_inflate", 0) :][:count]
 
 
 def find_intercept(model: Any) -> Bools:
@@ -117,25 +121,26 @@ def get_term_columns(model: Any) -> dict[str, list[int]]:
         for term, columns in slices.items()
     }
 
-# %% ../../nbs/focused/04_regression.ipynb #e7ba7aa6
-def _get_family(model: Any) -> Any:
+# %% ../../nbs/focused/04_regression.ipynb #035df768
+def _list_families(model: Any) -> dict[type, Any]:
+    """The family of each class of model that is a GLM."""
     from statsmodels.discrete import discrete_model as discrete
     from statsmodels.genmod import families
     from statsmodels.genmod.generalized_linear_model import GLM
-    from statsmodels.regression.linear_model import GLS, WLS
 
-    family_by_model = {
+    return {
         GLM: getattr(model, "family", None),
         discrete.Logit: families.Binomial(),
         discrete.Probit: families.Binomial(families.links.Probit()),
         discrete.Poisson: families.Poisson(),
     }
-    if type(model) not in family_by_model and not isinstance(model, GLS | WLS):
-        raise InputError(
-            f"The FIC does not support {type(model).__name__}. Fit OLS, WLS, GLS, GLM, Logit, "
-            "Probit, Poisson, NegativeBinomial, NegativeBinomialP, MNLogit, OrderedModel or PHReg."
-        )
-    return family_by_model.get(type(model))
+
+
+def is_regression(model: Any) -> bool:
+    """Whether `model` is a linear model or a GLM."""
+    from statsmodels.regression.linear_model import GLS, WLS
+
+    return isinstance(model, GLS | WLS) or type(model) in _list_families(model)
 
 
 def check_result(result: Any) -> None:
@@ -156,7 +161,7 @@ def check_result(result: Any) -> None:
 
 def read_regression(result: Any) -> Regression:
     """The arrays of `result`, a fitted statsmodels linear model or GLM."""
-    model, family = result.model, _get_family(result.model)
+    model, family = result.model, _list_families(result.model).get(type(result.model))
     X, y = (model.wexog, model.wendog) if family is None else (model.exog, model.endog)
     if np.ndim(y) != 1 or not (np.isfinite(X).all() and np.isfinite(y).all()):
         raise InputError("The model needs one response and no NaN: build it with `missing='drop'`.")
@@ -175,10 +180,19 @@ def read_regression(result: Any) -> Regression:
     terms, intercept = get_term_columns(model), find_intercept(model)
     return Regression(design, terms, X, y, weights, offset, family, intercept)
 
-# %% ../../nbs/focused/04_regression.ipynb #065c9e63
+# %% ../../nbs/focused/04_regression.ipynb #ce767aaa
+_MODEL_BASED_COVARIANCES = (
+    "nonrobust",
+    "opg",
+    "oim",
+    "approx",
+    "none",
+)  # four are state-space models'
+
+
 def read_covariance_root(result: Any) -> Floats | None:
     """A matrix C such that `C'C` is the robust covariance of `result`, or None if it has none."""
-    if getattr(result, "cov_type", "nonrobust") == "nonrobust":
+    if getattr(result, "cov_type", "nonrobust") in _MODEL_BASED_COVARIANCES:
         return None
     covariance = np.asarray(result.cov_params(), float)
     if np.isfinite(covariance).all() and (np.diag(covariance) > 0).all():

@@ -5,8 +5,8 @@
 # %% auto #0
 __all__ = ['Terms', 'find_requirements', 'split_terms', 'build_null_coef', 'Candidates', 'check_table_arguments', 'read_model']
 
-# %% ../../nbs/focused/12_terms.ipynb #ce8ca5ca
-from collections.abc import Iterable, Mapping
+# %% ../../nbs/focused/12_terms.ipynb #88869c7e
+from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass
 from itertools import compress
 from typing import Any
@@ -18,13 +18,15 @@ from ..core.errors import InputError
 from .cox import read_cox
 from .criterion import Problem
 from .focus import Focus, check_term_names
+from .general_likelihood import read_general_likelihood
 from .likelihood import Likelihood, read_likelihood
+from .mixed_model import read_mixed_model
 from .penalties import Penalty
-from .regression import Regression, check_result, read_regression
+from .regression import Regression, check_result, is_regression, read_regression
 from .search import search_submodels
 from .submodels import Submodels
 
-# %% ../../nbs/focused/12_terms.ipynb #04c3432c
+# %% ../../nbs/focused/12_terms.ipynb #00507d83
 Terms = dict[str, list[int]]  # the columns of each term, by name
 
 
@@ -45,7 +47,7 @@ def split_terms(
     protected = regression.intercept.copy()
     protected[[j for name in names for j in known[name]]] = True
     if hierarchy:
-        is_protected = np.array([protected[v].any() for v in regression.terms.values()])
+        is_protected = np.array([protected[v].any() for v in regression.terms.values()], bool)
         is_required = is_protected @ find_requirements(regression.terms)
         protected[[j for v in compress(regression.terms.values(), is_required) for j in v]] = True
     terms = {k: [j for j in v if not protected[j]] for k, v in regression.terms.items()}
@@ -80,7 +82,7 @@ class Candidates:
         columns = list(self.terms.values())
         return search_submodels(problem, self.protected, columns, self.search, requires)
 
-# %% ../../nbs/focused/12_terms.ipynb #17805926
+# %% ../../nbs/focused/12_terms.ipynb #018be32b
 def check_table_arguments(focus: Any, penalty: Any, lam: Any) -> None:
     """Raise `InputError` unless `focus` is a `Focus`, and `lam` is valid for `penalty`."""
     if not isinstance(focus, Focus):
@@ -92,10 +94,20 @@ def check_table_arguments(focus: Any, penalty: Any, lam: Any) -> None:
         raise InputError(f"`lam={lam!r}` must be a number or 'slides', and needs a `penalty`.")
 
 
-def read_model(result: Any, penalty: str | Penalty | None) -> Regression | Likelihood:
-    """The statsmodels `result` as arrays. Raises `InputError` if it cannot take `penalty`."""
+def read_model(
+    result: Any, penalty: str | Penalty | None, open_names: Collection[str] = ()
+) -> Regression | Likelihood:
+    """The statsmodels `result` as arrays. Raises `InputError` if it cannot take `penalty`.
+
+    `open_names` are parameters of a general likelihood to select, besides its terms.
+    """
     check_result(result)
-    model = read_cox(result) or read_likelihood(result) or read_regression(result)
+    model: Regression | Likelihood
+    if is_regression(result.model):
+        model = read_regression(result)
+    else:
+        known = read_cox(result) or read_likelihood(result) or read_mixed_model(result)
+        model = known or read_general_likelihood(result, open_names)
     if penalty is not None and isinstance(model, Likelihood):
         name = type(result.model).__name__
         raise InputError(

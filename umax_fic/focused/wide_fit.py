@@ -97,8 +97,11 @@ def count_observations(result: Any) -> float:
     """The number of observations, counting frequency weights."""
     return float(getattr(result.model, "wnobs", len(result.model.endog)))
 
-# %% ../../nbs/focused/13_wide_fit.ipynb #c4a88c4c
-NO_SIGMA_MESSAGE = "Only a normal response has a sigma: leave it out of the focus."
+# %% ../../nbs/focused/13_wide_fit.ipynb #9e804b6f
+NO_SIGMA_MESSAGE = (
+    "Only a linear model or normal GLM has a sigma: leave it out of the focus. Any other model's "
+    "dispersion is among the coefficients, such as `coef['scale']` for a MixedLM."
+)
 
 
 def build_regression_problem(
@@ -133,7 +136,7 @@ def build_regression_problem(
         gradient[:, -1],
     )
 
-# %% ../../nbs/focused/13_wide_fit.ipynb #13b2421b
+# %% ../../nbs/focused/13_wide_fit.ipynb #38ba7f0e
 def build_likelihood_problem(
     result: Any, likelihood: Likelihood, focus: Focus, null: Floats
 ) -> Problem:
@@ -142,7 +145,7 @@ def build_likelihood_problem(
     gradient = focus.gradient(likelihood.design, coef, 1.0)
     shares, sigma_gradient = focus.shares(len(gradient)), gradient[:, -1]
     covariance_root = likelihood.compute_covariance_root(result, coef, root)
-    n = len(likelihood.X)
+    n = likelihood.observation_count
     problem = Problem(
         root, coef - null, gradient[:, :-1], shares, n, covariance_root=covariance_root
     )

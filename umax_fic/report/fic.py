@@ -5,17 +5,17 @@
 # %% auto #0
 __all__ = ['fic_plot']
 
-# %% ../../nbs/report/30_fic.ipynb #3199b3ef
+# %% ../../nbs/report/30_fic.ipynb #85f62e06
 from typing import Any
 
 import matplotlib.pyplot as plt
 import pandas as pd
 from matplotlib.axes import Axes
 
-from ..focused.table import COLUMNS, smoothed_fic
+from ..focused.table import get_term_indicators, smoothed_fic
 from .style import GREY, PALETTE, STYLE
 
-# %% ../../nbs/report/30_fic.ipynb #313a5bb5
+# %% ../../nbs/report/30_fic.ipynb #dbc640e4
 def fic_plot(table: pd.DataFrame, label: str = "focus", ax: Axes | None = None) -> Axes:
     """Plot each submodel's estimate against its root MSE.
 
@@ -42,7 +42,7 @@ def fic_plot(table: pd.DataFrame, label: str = "focus", ax: Axes | None = None) 
     >>> uf.fic_plot(table, label="the effect of x").get_ylabel()
     'estimate of the effect of x'
     """
-    has_term = table.drop(columns=COLUMNS, errors="ignore").astype(bool)
+    has_term = get_term_indicators(table)
     highlighted = [
         ("narrow", table[~has_term.any(axis=1)], "v", PALETTE[2]),
         ("wide", table[has_term.all(axis=1)], "s", PALETTE[0]),

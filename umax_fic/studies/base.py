@@ -6,7 +6,7 @@
 __all__ = ['P', 'Config', 'Result', 'accept_config_fields', 'MissingFigureError', 'require_figure_data', 'document_figure',
            'StudyResult']
 
-# %% ../../nbs/studies/00_base.ipynb #8b26759e
+# %% ../../nbs/studies/00_base.ipynb #6207e27d
 import inspect
 import os
 from abc import ABC, abstractmethod
@@ -25,7 +25,8 @@ from umax_fic.io.result_store import (
     read_result,
     write_result,
 )
-from .config_file import CONFIG_FILE, format_config_file
+from .config_file import CONFIG_FILE, STUDY_KINDS, format_config_file
+from .migrations import migrate_result
 
 if TYPE_CHECKING:
     from umax_fic.report.style import JournalFigure
@@ -119,7 +120,7 @@ class _ReportSource(ABC):
 
         return str(embed_page(self.report))
 
-# %% ../../nbs/studies/00_base.ipynb #c4b863c2
+# %% ../../nbs/studies/00_base.ipynb #36f11b6b
 class StudyResult(_ReportSource):
     """The result of a study."""
 
@@ -153,7 +154,8 @@ class StudyResult(_ReportSource):
             The directory's absolute path.
         """
         files = self.to_files()
-        files[CONFIG_FILE] = format_config_file(self.kind, files["summary.json"]["parameters"])
+        if self.kind in STUDY_KINDS:
+            files[CONFIG_FILE] = format_config_file(self.kind, files["summary.json"]["parameters"])
         return self._write_files(files, folder, overwrite)
 
     def _write_files(
@@ -186,4 +188,5 @@ class StudyResult(_ReportSource):
         saved = read_result(folder)
         if saved.kind != cls.kind:
             raise InputError(f"{folder} holds a {saved.kind}. Name the directory of a {cls.kind}.")
-        return cls.from_files(saved)
+        saved.verify_files()
+        return cls.from_files(migrate_result(saved))
