@@ -5,9 +5,9 @@
 # %% auto #0
 __all__ = ['MIN_CENTERING_PAIRS', 'MAX_UNCENTERED_DISTANCE', 'find_region_indices', 'find_edge_indices',
            'compute_network_weights', 'select_active_volumes', 'select_active_pairs', 'build_networkx_graph',
-           'GraphEstimate', 'NodewiseGraph']
+           'build_lagged_edge_table', 'GraphEstimate', 'NodewiseGraph']
 
-# %% ../../nbs/graphs/01_base.ipynb #fb4b76c6
+# %% ../../nbs/graphs/01_base.ipynb #83df141f
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any, Self
@@ -23,6 +23,7 @@ from ..core.errors import ErrorCollector, InputError
 from ..core.messages import suggest_names
 from ..focused.focus import Network
 from ..focused.rules import build_edge_table
+from .column_blocks import ColumnBlocks
 from umax_fic.graphs.lagged_design import (
     LagPairs,
     build_lag_pairs,
@@ -32,7 +33,7 @@ from umax_fic.graphs.lagged_design import (
     to_runs,
 )
 
-# %% ../../nbs/graphs/01_base.ipynb #88429b01
+# %% ../../nbs/graphs/01_base.ipynb #00639f0f
 def find_region_indices(names: Iterable[Any], regions: Sequence[Any]) -> Ints:
     """The index of each of `names` in `regions`. Raises `InputError` for unknown names."""
     names, indices, errors = list(names), {r: j for j, r in enumerate(regions)}, ErrorCollector()
@@ -63,29 +64,32 @@ def select_active_volumes(volumes: Floats, weights: Floats) -> Bools:
     return np.asarray(signal >= np.quantile(signal, 0.75, axis=0))
 
 
-def select_active_pairs(runs: Sequence[Floats], weights: Floats) -> Bools:
+def select_active_pairs(runs: Sequence[Floats], weights: Floats, lag_count: int = 1) -> Bools:
     """`select_active_volumes` for the lag pairs of `runs`, each centred separately."""
-    volumes = [np.nan_to_num(run[get_paired_mask(run)]) for run in runs]
+    volumes = [np.nan_to_num(run[get_paired_mask(run, lag_count)]) for run in runs]
     centred = np.vstack([X - X.mean(axis=0) for X in volumes if len(X)])
     return select_active_volumes(centred, weights)
 
-# %% ../../nbs/graphs/01_base.ipynb #58851123
+# %% ../../nbs/graphs/01_base.ipynb #98333a86
 MIN_CENTERING_PAIRS, MAX_UNCENTERED_DISTANCE = 5, 6
 
 
-def _compute_intercepts(residuals: Floats, time: Ints) -> Floats:
+def _compute_intercepts(residuals: Floats, time: Ints, lag_count: int) -> Floats:
     """For each pair of a run, the mean of the `residuals` of the pairs without its later volume."""
-    has_successor = np.append(np.diff(time) == 1, False)[:, None]
-    total = residuals.sum(axis=0) - residuals - has_successor * np.roll(residuals, -1, axis=0)
-    return np.asarray(total / (len(time) - 1 - has_successor))
+    starts, stops = np.arange(len(time)), np.searchsorted(time, time + lag_count, "right")
+    sums = np.vstack([np.zeros(residuals.shape[1]), np.cumsum(residuals, axis=0)])
+    counts = np.maximum(len(time) - stops + starts, 1)[:, None]
+    return np.asarray((sums[-1] - sums[stops] + sums[starts]) / counts)
 
 
 def _predict_run(X: Floats, time: Ints, coef: Floats) -> Floats:
-    """Predict rows `time` of the standardised run `X` with p x 2p `coef`, centring the run."""
-    Z = np.nan_to_num(np.hstack([X[time], X[time - 1]]))
+    """Predict rows `time` of the standardised run `X` with `coef`, centring the run."""
+    blocks = ColumnBlocks.from_coefficients(coef)
+    Z = np.nan_to_num(blocks.stack_lags(X, time))
     predicted: Floats = Z @ coef.T
     if len(time) >= MIN_CENTERING_PAIRS:
-        return np.asarray(predicted + np.nan_to_num(_compute_intercepts(X[time] - predicted, time)))
+        intercepts = _compute_intercepts(X[time] - predicted, time, blocks.lag_count)
+        return np.asarray(predicted + np.nan_to_num(intercepts))
     if (distance := np.abs(np.median(Z, axis=0)).max()) > MAX_UNCENTERED_DISTANCE:
         raise InputError(
             f"A run has a region {distance:.0f} standard deviations from its training mean, and "
@@ -93,26 +97,38 @@ def _predict_run(X: Floats, time: Ints, coef: Floats) -> Floats:
         )
     return predicted
 
-# %% ../../nbs/graphs/01_base.ipynb #aff6a2f3
+# %% ../../nbs/graphs/01_base.ipynb #95ffddf1
 def _to_attribute_dicts(table: pd.DataFrame) -> list[dict[Any, Any]]:
     return [{k: v for k, v in row.items() if pd.notna(v)} for row in table.to_dict("records")]
 
 
 def build_networkx_graph(
-    regions: pd.DataFrame, edges: pd.DataFrame, key_column: str | None = None
+    regions: pd.DataFrame, edges: pd.DataFrame, keys: Sequence[str] | None = None
 ) -> Any:
     """A `networkx.MultiDiGraph` of `regions` by `name`, and `edges` from `source` to `target`.
 
-    Other columns become attributes. Edge keys are from `key_column`, or else "e0", "e1", ...
+    Other columns become attributes. The edges get `keys`, or else "e0", "e1", ...
     """
     import networkx as nx
 
     graph = nx.MultiDiGraph()
     graph.add_nodes_from((node.pop("name"), node) for node in _to_attribute_dicts(regions))
     for index, edge in enumerate(_to_attribute_dicts(edges)):
-        key = edge[key_column] if key_column else f"e{index}"
+        key = keys[index] if keys else f"e{index}"
         graph.add_edge(edge.pop("source"), edge.pop("target"), key, **edge)
     return graph
+
+# %% ../../nbs/graphs/01_base.ipynb #f482c80a
+def build_lagged_edge_table(
+    regions: Sequence[Any], instant: Floats, lag: Floats, granger: Bools, rule: str = "or"
+) -> pd.DataFrame:
+    """`build_edge_table` for `lag` and `granger` with a block per lag, and the column `lag`."""
+    lag_count, tables = lag.shape[1] // len(lag), []
+    blocks = zip(np.hsplit(lag, lag_count), np.hsplit(granger, lag_count), strict=True)
+    for number, (coef, arrows) in enumerate(blocks, 1):
+        table = build_edge_table(regions, instant * (number == 1), coef, arrows, rule)
+        tables.append(table.assign(lag=np.where(table["kind"] == "instant", 0, number)))
+    return pd.concat(tables, ignore_index=True)
 
 # %% ../../nbs/graphs/01_base.ipynb #b2c5d031
 @dataclass(frozen=True, repr=False)
@@ -123,7 +139,7 @@ class GraphEstimate:
     lag: Floats
     granger: Bools
 
-# %% ../../nbs/graphs/01_base.ipynb #ac138a2a
+# %% ../../nbs/graphs/01_base.ipynb #c9c496e2
 class NodewiseGraph(BaseEstimator):
     """A graph in which each region is predicted from its neighbours, now and one volume earlier.
 
@@ -132,11 +148,12 @@ class NodewiseGraph(BaseEstimator):
     regions_, empty_ : list
         The names of all regions, and of those that were constant or missing and have no edges.
     instant_, lag_ : array, p x p
-        The coefficients for standardised regions, [target, source].
+        The coefficients for standardised regions, [target, source]. With several lags, `lag_` and
+        `granger_` have a p x p block for each, side by side.
     granger_ : boolean array, p x p
         The lagged terms that remain without conditioning on the current volume.
     edges_ : DataFrame
-        `source`, `target`, `kind` ("instant", "lag" or "self"), `weight` and `granger`.
+        `source`, `target`, `kind` ("instant", "lag" or "self"), `weight`, `granger` and `lag`.
     center_, scale_ : array, p
         The training mean and standard deviation of each region.
     n_pairs_, effective_n_ : int, float
@@ -187,7 +204,7 @@ class NodewiseGraph(BaseEstimator):
         )
         self.granger_ = pairs.expand_to_all_regions(np.logical_and(estimate.granger, estimate.lag))
         matrices = self.instant_, self.lag_, self.granger_
-        self.edges_ = build_edge_table(self.regions_, *matrices, self.rule)
+        self.edges_ = build_lagged_edge_table(self.regions_, *matrices, self.rule)
         return self
 
     @property
@@ -196,8 +213,13 @@ class NodewiseGraph(BaseEstimator):
 
     @property
     def coef_(self) -> Floats:
-        """The p x 2p coefficients that `predict` applies: of regions now, then a volume earlier."""
+        """The coefficients that `predict` applies, p x p for the regions now and for each lag."""
         return np.hstack([self.instant_, self.lag_])
+
+    @property
+    def n_lags_(self) -> int:
+        """The number of lags."""
+        return int(self.lag_.shape[1] // len(self.lag_))
 
     def _predict_run(self, X: Floats, time: Ints) -> Floats:
         return _predict_run(X, time, self.coef_)
@@ -207,12 +229,14 @@ class NodewiseGraph(BaseEstimator):
         check_is_fitted(self)
         observed, predicted = [], []
         for run in to_runs(series, self.regions_)[0]:
-            if len(time := get_paired_mask(run)):
+            if len(time := get_paired_mask(run, self.n_lags_)):
                 X = np.where(self._nonconstant_mask, (run - self.center_) / self.scale_, np.nan)
                 observed.append(X[time])
                 predicted.append(self._predict_run(X, time))
         if not observed:
-            raise InputError("`series` has no two adjacent volumes to predict from.")
+            raise InputError(
+                f"`series` has no {self.n_lags_ + 1} adjacent volumes to predict from."
+            )
         return np.vstack(observed), np.vstack(predicted)
 
     def _predict_unchecked(self, series: Any) -> Floats:
@@ -258,7 +282,7 @@ class NodewiseGraph(BaseEstimator):
         if focus is not None:
             weights = compute_network_weights(focus, self.regions_, self._nonconstant_mask)
             runs = to_runs(series, self.regions_)[0]
-            errors = errors[select_active_pairs(runs, weights / self.scale_)]
+            errors = errors[select_active_pairs(runs, weights / self.scale_, self.n_lags_)]
         return float(np.nanmean(errors))
 
     def score(self, series: Any, y: None = None) -> float:
@@ -273,13 +297,15 @@ class NodewiseGraph(BaseEstimator):
 
     def gather_edge_values(self, instant: NDArray[Any], lag: NDArray[Any]) -> NDArray[Any]:
         # Each row of `edges_`, from [target, source] matrices. No docstring: not on the API page.
-        indices = find_edge_indices(self.edges_, self.regions_)
-        return np.where(self.edges_["kind"] == "instant", instant[indices], lag[indices])
+        targets, sources = find_edge_indices(self.edges_, self.regions_)
+        columns = self.edges_["lag"].to_numpy() * len(self.regions_) + sources
+        return np.hstack([instant, lag])[targets, columns]
 
     def to_networkx(self) -> Any:
         """A `networkx.MultiDiGraph` with an edge, keyed by its kind, for each row of `edges_`.
 
-        An undirected edge appears once, with `kind="instant"`; its direction means nothing.
+        An undirected edge appears once, with `kind="instant"`; its direction means nothing. From
+        lag 2 on, the key ends with the lag, as in "lag2".
 
         Returns
         -------
@@ -288,4 +314,8 @@ class NodewiseGraph(BaseEstimator):
         """
         check_is_fitted(self)
         regions = pd.DataFrame({"name": self.regions_, "empty": ~self._nonconstant_mask})
-        return build_networkx_graph(regions, self.edges_, key_column="kind")
+        keys = [
+            f"{kind}{lag}" if lag > 1 else kind
+            for kind, lag in self.edges_[["kind", "lag"]].to_numpy()
+        ]
+        return build_networkx_graph(regions, self.edges_, keys)

@@ -26,9 +26,14 @@ from umax_fic.graphs.undirected import (
 from ..solvers.gram_lasso import solve_gram_lasso
 from ..solvers.graphical_lasso import solve_graphical_lasso
 
-# %% ../../nbs/graphs/32_baselines.ipynb #e899e784
-def _build_unlagged_estimate(coef: Floats) -> GraphEstimate:
-    return GraphEstimate(coef, np.zeros_like(coef), np.zeros(coef.shape, bool))
+# %% ../../nbs/graphs/32_baselines.ipynb #3e8b4291
+def _build_unlagged_estimate(coef: Floats, pairs: LagPairs) -> GraphEstimate:
+    lag = np.zeros((len(coef), len(coef) * pairs.blocks.lag_count))
+    return GraphEstimate(coef, lag, lag != 0)
+
+
+def _compute_corrected_moment(pairs: LagPairs) -> Floats:
+    return compute_second_moment(pairs.Z) + pairs.correction.T @ pairs.correction
 
 
 def _validate_penalty(lam: float | str, rules: str) -> float:
@@ -70,17 +75,17 @@ class GlassoGraph(NodewiseGraph):
             self.lam_ = _validate_penalty(self.lam, "'cv' or 'stars'")
         S = compute_second_moment(pairs.volumes)
         self.precision_ = solve_graphical_lasso(S, self.lam_, tol=1e-8).K
-        return _build_unlagged_estimate(compute_regression_coefficients(self.precision_))
+        return _build_unlagged_estimate(compute_regression_coefficients(self.precision_), pairs)
 
-# %% ../../nbs/graphs/32_baselines.ipynb #ff3a666b
+# %% ../../nbs/graphs/32_baselines.ipynb #b72e741a
 class LedoitWolfGraph(NodewiseGraph):
     """The nodewise regressions of the Ledoit-Wolf covariance. `precision_` is its inverse."""
 
     def _estimate_graph(self, pairs: LagPairs) -> GraphEstimate:
         self.precision_ = LedoitWolf(assume_centered=True).fit(pairs.volumes).precision_
-        return _build_unlagged_estimate(compute_regression_coefficients(self.precision_))
+        return _build_unlagged_estimate(compute_regression_coefficients(self.precision_), pairs)
 
-# %% ../../nbs/graphs/32_baselines.ipynb #f2f3b840
+# %% ../../nbs/graphs/32_baselines.ipynb #2dfe1380
 class NeighbourhoodGraph(NodewiseGraph):
     """Neighbourhood selection by nodewise lassos. After `fit`, `lam_` is their penalty.
 
@@ -114,14 +119,14 @@ class NeighbourhoodGraph(NodewiseGraph):
             self.lam_ = select_nodewise_penalty_by_cv(Z, p)
         else:
             self.lam_ = _validate_penalty(self.lam, "'cv'")
-        S = compute_second_moment(Z)
+        S = _compute_corrected_moment(pairs) if self.lags else compute_second_moment(Z)
         coef = fit_nodewise_lasso(S, p, self.lam_)
         if not self.lags:
-            return _build_unlagged_estimate(coef)
+            return _build_unlagged_estimate(coef, pairs)
         granger = solve_gram_lasso(S[p:, p:], S[:p, p:], self.lam_) != 0
         return GraphEstimate(coef[:, :p], coef[:, p:], granger)
 
-# %% ../../nbs/graphs/32_baselines.ipynb #4db0ffd8
+# %% ../../nbs/graphs/32_baselines.ipynb #93369a98
 class TSCGMGraph(NodewiseGraph):
     """The time series chain graphical model, tuned by BIC. After `fit`, `chain_` holds the fit.
 
@@ -137,8 +142,11 @@ class TSCGMGraph(NodewiseGraph):
     """
 
     def _estimate_graph(self, pairs: LagPairs) -> GraphEstimate:
-        self.chain_ = fit_chain_by_bic(compute_second_moment(pairs.Z), estimate_effective_n(pairs))
-        instant, lag = compute_regression_coefficients(self.chain_.precision.K), self.chain_.lag
+        stop = pairs.blocks.get_block(1).stop  # the model has one lag
+        S = _compute_corrected_moment(pairs)[:stop, :stop]
+        self.chain_ = fit_chain_by_bic(S, estimate_effective_n(pairs))
+        instant = compute_regression_coefficients(self.chain_.precision.K)
+        lag = np.pad(self.chain_.lag, [(0, 0), (0, pairs.Z.shape[1] - stop)])
         return GraphEstimate(instant, lag - instant @ lag, lag != 0)
 
 

@@ -6,33 +6,35 @@
 __all__ = ['compute_regression_coefficients', 'compute_nodewise_coefficients', 'compute_innovation_moments', 'SparseChain',
            'fit_sparse_chain']
 
-# %% ../../nbs/graphs/02_chain_graph.ipynb #cecd46a9
+# %% ../../nbs/graphs/02_chain_graph.ipynb #42c62296
 from dataclasses import dataclass
 
 import numpy as np
 from scipy.special import expit
 
 from ..core.arrays import Bools, Floats
+from .column_blocks import ColumnBlocks, fit_own_lags
 from ..solvers.forward_selection import fit_subsets, run_forward_selection
 
-# %% ../../nbs/graphs/02_chain_graph.ipynb #3b9f340b
+# %% ../../nbs/graphs/02_chain_graph.ipynb #8ef1a3c9
 def compute_regression_coefficients(K: Floats) -> Floats:
     """The coefficients of each variable on all the others, from their precision matrix `K`."""
     return np.eye(len(K)) - K / K.diagonal()[:, None]
 
 
 def compute_nodewise_coefficients(B: Floats, gamma: Floats) -> Floats:
-    """The p x 2p nodewise coefficients for innovation regressions `B` and lag matrix `gamma`."""
+    """The nodewise coefficients for innovation regressions `B` and lag matrix `gamma`."""
     return np.hstack([B, gamma - B @ gamma])
 
 
 def compute_innovation_moments(gram: Floats, gamma: Floats) -> tuple[Floats, Floats]:
     """The second moment of the innovations under `gamma`, and their products with the past."""
-    p = len(gamma)
-    past = gram[:p, p:] - gamma @ gram[p:, p:]
-    return gram[:p, :p] - gamma @ gram[p:, :p] - past @ gamma.T, past
+    blocks = ColumnBlocks(len(gamma), gamma.shape[1] // len(gamma))
+    now, past = blocks.now, blocks.past
+    products = gram[now, past] - gamma @ gram[past, past]
+    return gram[now, now] - gamma @ gram[past, now] - products @ gamma.T, products
 
-# %% ../../nbs/graphs/02_chain_graph.ipynb #be8a463a
+# %% ../../nbs/graphs/02_chain_graph.ipynb #df3866ef
 _MIN_VARIANCE = 1e-6  # of residuals; reached only by duplicated regions
 _PROPOSAL_MARGIN = 4  # a term this far below the threshold of t**2 has probability 0.12
 _LAG_MARGIN, _JOINT_MARGIN = 1.5, 1  # raise the threshold for arrows and for the joint step
@@ -43,7 +45,7 @@ def _estimate_lag_matrix(
     past: Floats, cross: Floats, noise: Floats, threshold: float, max_terms: int
 ) -> tuple[Floats, Floats]:
     """Gamma, and the probability of each entry. `noise` is each row's sigma**2 / n."""
-    is_diagonal = np.eye(len(past), dtype=bool)
+    is_diagonal = np.tile(np.eye(len(cross), dtype=bool), len(past) // len(cross))
     penalty = np.where(is_diagonal, -np.inf, (threshold - _PROPOSAL_MARGIN) * noise[:, None])
     selected = run_forward_selection(past, cross, penalty, max_terms)
     fit = fit_subsets(past, cross, selected)
@@ -105,7 +107,7 @@ def _refine_jointly(
     updated = _build_precision(Sigma, -entries * revised, 1 / K.diagonal())
     return updated if compute_ebic(updated, revised) < initial_ebic else K
 
-# %% ../../nbs/graphs/02_chain_graph.ipynb #e3b0728d
+# %% ../../nbs/graphs/02_chain_graph.ipynb #8c3a7341
 @dataclass(frozen=True, repr=False)
 class SparseChain:
     """The innovation precision `K`, lag matrix `gamma`, and its entries of probability > 0.5."""
@@ -115,12 +117,14 @@ class SparseChain:
     granger: Bools
 
 
-def fit_sparse_chain(gram: Floats, n: float) -> SparseChain:
-    """Fit a chain graph to the 2p x 2p `gram` of standardised lag pairs, of effective size `n`."""
-    p = len(gram) // 2
-    threshold, max_terms = np.log(n * p), int(min(n / _PAIRS_PER_TERM, _MAX_TERMS))
-    past, cross, lag_threshold = gram[p:, p:], gram[:p, p:], threshold + _LAG_MARGIN
-    variance = (gram.diagonal()[:p] - cross.diagonal() ** 2 / past.diagonal()).clip(_MIN_VARIANCE)
+def fit_sparse_chain(gram: Floats, n: float, lag_count: int = 1) -> SparseChain:
+    """Fit a chain graph to the `gram` of standardised lag pairs, of effective size `n`."""
+    blocks = ColumnBlocks(len(gram) // (lag_count + 1), lag_count)
+    threshold = np.log(n * blocks.region_count)
+    max_terms, lag_threshold = int(min(n / _PAIRS_PER_TERM, _MAX_TERMS)), threshold + _LAG_MARGIN
+    past, cross = gram[blocks.past, blocks.past], gram[blocks.now, blocks.past]
+    explained = np.sum(fit_own_lags(gram, blocks) * cross, axis=1)
+    variance = (gram.diagonal()[blocks.now] - explained).clip(_MIN_VARIANCE)
     for _ in range(2):
         gamma, lag_prob = _estimate_lag_matrix(past, cross, variance / n, lag_threshold, max_terms)
         Sigma, lag_products = compute_innovation_moments(gram, gamma)
@@ -128,6 +132,6 @@ def fit_sparse_chain(gram: Floats, n: float) -> SparseChain:
         K, edge_prob = _estimate_precision(Sigma, variance, n, threshold, max_terms)
         K = _refine_jointly(Sigma, K, edge_prob, n, threshold + _JOINT_MARGIN)
         term_count = np.minimum((edge_prob + lag_prob).sum(axis=1), n / 2)
-        cross = gram[:p, p:] - compute_regression_coefficients(K) @ lag_products
+        cross = gram[blocks.now, blocks.past] - compute_regression_coefficients(K) @ lag_products
         variance = n / (n - term_count) / K.diagonal()
     return SparseChain(K, gamma, lag_prob > 0.5)

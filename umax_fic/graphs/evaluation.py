@@ -6,8 +6,9 @@
 __all__ = ['Runs', 'FIC_GRAPH', 'NO_EDGES', 'DENSE_ESTIMATE', 'MIN_TEST_PAIRS', 'MAX_BASELINE_REGIONS', 'split_runs',
            'AR1Baseline', 'build_comparison_graphs', 'count_edges', 'compare_graphs']
 
-# %% ../../nbs/graphs/40_evaluation.ipynb #30e96d69
+# %% ../../nbs/graphs/40_evaluation.ipynb #c006c278
 from collections.abc import Iterator, Mapping
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -18,29 +19,33 @@ from ..core.arrays import Floats
 from ..core.errors import ConvergenceError, InputError
 from ..core.parallel import run_parallel
 from ..core.progress import ProgressCallback
-from ..focused.rules import build_edge_table
 from umax_fic.graphs.base import (
     GraphEstimate,
     NodewiseGraph,
+    build_lagged_edge_table,
     compute_network_weights,
     select_active_pairs,
 )
 from .baselines import build_baseline_graphs
+from .column_blocks import fit_own_lags
 from .fic_graph import FICGraph
+from .lag_order import select_lag_count
 from .lagged_design import MIN_PAIRS, LagPairs, build_lag_pairs, get_paired_mask
-from .multi_subject import fit_group
+from .multi_subject import build_pooled_pairs, fit_group
 
 Runs = list[pd.DataFrame]
 FIC_GRAPH, NO_EDGES = "FIC graph", "no edges (own past only)"
 DENSE_ESTIMATE = "FIC dense estimate"
 MIN_TEST_PAIRS = 5  # one for each block of the standard error
 
-# %% ../../nbs/graphs/40_evaluation.ipynb #b8d51cac
+# %% ../../nbs/graphs/40_evaluation.ipynb #ac623c64
 def split_runs(runs: Runs) -> tuple[Runs, Runs]:
     """The first three quarters and the rest of one subject's `runs`, standardised by the former."""
     train, test = [], []
     for run in runs:
         retained = np.flatnonzero(run.notna().any(axis=1))
+        if not len(retained):
+            continue
         split_index = retained[len(retained) * 3 // 4]
         run = run - run.iloc[:split_index].mean()
         train.append(run.iloc[:split_index])
@@ -50,17 +55,20 @@ def split_runs(runs: Runs) -> tuple[Runs, Runs]:
     return [run / scale for run in train], [run / scale for run in test]
 
 
-def _has_enough_pairs(train: Runs, test: Runs) -> bool:
-    counts = [sum(len(get_paired_mask(run.to_numpy())) for run in part) for part in (train, test)]
+def _has_enough_pairs(train: Runs, test: Runs, lag_count: int) -> bool:
+    counts = [
+        sum(len(get_paired_mask(run.to_numpy(), lag_count)) for run in part)
+        for part in (train, test)
+    ]
     return counts[0] >= MIN_PAIRS and counts[1] >= MIN_TEST_PAIRS
 
-# %% ../../nbs/graphs/40_evaluation.ipynb #3e1a510b
+# %% ../../nbs/graphs/40_evaluation.ipynb #ca2ea440
 class AR1Baseline(NodewiseGraph):
     """The graph without edges: each region is predicted from its own past."""
 
     def _estimate_graph(self, pairs: LagPairs) -> GraphEstimate:
-        lag = np.diag((pairs.now * pairs.before).sum(axis=0) / (pairs.before**2).sum(axis=0))
-        return GraphEstimate(np.zeros_like(lag), lag, lag != 0)
+        lag = fit_own_lags(pairs.gram, pairs.blocks)
+        return GraphEstimate(np.zeros((len(lag), len(lag))), lag, lag != 0)
 
 
 MAX_BASELINE_REGIONS = {
@@ -77,24 +85,25 @@ def build_comparison_graphs(baselines: bool, seed: int) -> dict[str, NodewiseGra
     return (build_baseline_graphs(seed) if baselines else {}) | {NO_EDGES: AR1Baseline()}
 
 
-def _fit_graph(name: str, graph: NodewiseGraph, runs: Runs) -> NodewiseGraph | str:
+def _fit_graph(name: str, graph: NodewiseGraph, runs: Runs, lag_count: int) -> NodewiseGraph | str:
     """The fitted `graph`, or the reason why it was left out."""
     if runs[0].shape[1] > MAX_BASELINE_REGIONS.get(name, np.inf):
         return f"left out: too slow above {MAX_BASELINE_REGIONS[name]} regions"
     try:
-        return clone(graph).fit(build_lag_pairs(runs))  # type: ignore[no-any-return]
+        return clone(graph).fit(build_lag_pairs(runs, None, lag_count))  # type: ignore[no-any-return]
     except (ConvergenceError, InputError) as error:
         return f"left out: {error}"
 
-# %% ../../nbs/graphs/40_evaluation.ipynb #01b6e467
+# %% ../../nbs/graphs/40_evaluation.ipynb #f2bb77ea
 def _compute_errors(graph: NodewiseGraph, test: Runs, focus: Any) -> tuple[Floats, Floats]:
     """The error at each held-out volume where the focus is active, and at all of them."""
-    observed = np.vstack([run.to_numpy()[get_paired_mask(run.to_numpy())] for run in test])
+    runs = [run.to_numpy() for run in test]
+    observed = np.vstack([run[get_paired_mask(run, graph.n_lags_)] for run in runs])
     errors = np.nanmean((observed - graph._predict_unchecked(test)) ** 2, axis=1)
     if focus is None:
         return errors, errors
     weights = compute_network_weights(focus, graph.regions_, np.ones(observed.shape[1], bool))
-    return errors[select_active_pairs([run.to_numpy() for run in test], weights)], errors
+    return errors[select_active_pairs(runs, weights, graph.n_lags_)], errors
 
 
 def count_edges(edges: pd.DataFrame) -> dict[str, int]:
@@ -118,10 +127,12 @@ def _score_method(fit: Any, tests: Mapping[str, Runs], focus: Any) -> dict[str, 
         "block_errors": np.array([block.mean() for block in blocks]),
     } | dict(counts.mean().round())
 
-# %% ../../nbs/graphs/40_evaluation.ipynb #594df337
+# %% ../../nbs/graphs/40_evaluation.ipynb #7f5d419d
 def _build_dense_fit(graph: FICGraph) -> NodewiseGraph:
     dense = graph._build_dense_graph()
-    dense.edges_ = build_edge_table(graph.regions_, dense.instant_, dense.lag_, graph.granger_)
+    dense.edges_ = build_lagged_edge_table(
+        graph.regions_, dense.instant_, dense.lag_, graph.granger_
+    )
     return dense
 
 
@@ -138,17 +149,30 @@ def compare_graphs(
     """
 
     def fit_all(tasks: list[tuple[str, Any, Runs]]) -> Iterator[NodewiseGraph | str]:
-        for fit in run_parallel(_fit_graph, tasks, jobs):
+        for fit in run_parallel(_fit_graph, [(*task, lag_count) for task in tasks], jobs):
             progress_callback()
             yield fit
 
     splits = {subject: split_runs(runs) for subject, runs in subjects.items()}
-    train = {subject: split[0] for subject, split in splits.items() if _has_enough_pairs(*split)}
+    train = {subject: split[0] for subject, split in splits.items() if _has_enough_pairs(*split, 1)}
+    if not train:
+        return pd.DataFrame()
+    series = train if len(train) > 1 else next(iter(train.values()))
+    lag_count = select_lag_count(
+        getattr(graph, "n_lags", 1), partial(build_pooled_pairs, series, None)
+    )
+    train = {
+        subject: train[subject]
+        for subject in train
+        if _has_enough_pairs(*splits[subject], lag_count)
+    }
     tests = {subject: splits[subject][1] for subject in train}
     fits: dict[str, Any] = {}
     if len(train) > 1:
         try:
-            group = fit_group(graph, train, jobs, progress_callback)
+            group = fit_group(
+                clone(graph).set_params(n_lags=lag_count), train, jobs, progress_callback
+            )
         except (ConvergenceError, InputError):
             return pd.DataFrame()
         fits = {

@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['NULL_SHRINKAGE', 'FACTOR_COUNTS', 'compute_factor_null', 'check_factor_count', 'select_factor_count']
 
-# %% ../../nbs/graphs/06_factor_null.ipynb #ab5412a5
+# %% ../../nbs/graphs/06_factor_null.ipynb #743499fe
 from collections.abc import Callable
 from numbers import Integral
 from typing import Any
@@ -20,20 +20,21 @@ from umax_fic.graphs.chain_graph import (
     compute_nodewise_coefficients,
     compute_regression_coefficients,
 )
+from .column_blocks import ColumnBlocks, fit_common_lags
 from .lagged_design import LagPairs
 from .pilot import Pilot, average_candidates, iterate_fold_moments
 
-# %% ../../nbs/graphs/06_factor_null.ipynb #d2c103bd
+# %% ../../nbs/graphs/06_factor_null.ipynb #6597cba8
 NULL_SHRINKAGE = 0.5  # of 0.5, 0.75 and 1, the least held-out error on ds000220's subjects 1 to 6
 _MIN_UNIQUENESS = 0.05  # of a region's variance; bounds the precision of duplicated regions
 
 
-def compute_factor_null(gram: Floats, factor_count: int) -> Floats:
-    """The p x 2p null value of 0 to p - 1 factors, from the `gram` of standardised lag pairs."""
-    p = len(gram) // 2
+def compute_factor_null(gram: Floats, factor_count: int, lag_count: int = 1) -> Floats:
+    """The null value of 0 to p - 1 factors, from the `gram` of standardised lag pairs."""
+    p = len(gram) // (lag_count + 1)
     if not factor_count:
-        return np.zeros((p, 2 * p))
-    gamma = np.diag(gram, p).mean() * np.eye(p)
+        return np.zeros((p, len(gram)))
+    gamma = fit_common_lags(gram, ColumnBlocks(p, lag_count))
     Sigma = compute_innovation_moments(gram, gamma)[0] + 1e-6 * np.eye(p)
     scale = np.sqrt(np.outer(Sigma.diagonal(), Sigma.diagonal()))
     eigenvalues, eigenvectors = np.linalg.eigh(Sigma / scale)
@@ -43,7 +44,7 @@ def compute_factor_null(gram: Floats, factor_count: int) -> Floats:
     B = compute_regression_coefficients(np.linalg.inv(covariance))
     return NULL_SHRINKAGE * compute_nodewise_coefficients(B, gamma)
 
-# %% ../../nbs/graphs/06_factor_null.ipynb #4bcf31a4
+# %% ../../nbs/graphs/06_factor_null.ipynb #015eaf28
 FACTOR_COUNTS = 0, 2, 5, 10, 20, 40  # those up to half of the regions are cross-validated
 
 
@@ -65,7 +66,7 @@ def select_factor_count(
     penalty: Penalty | None,
     fit_coefficients: Callable[[Pilot, int], Floats],
 ) -> int:
-    """The count whose p x 2p `fit_coefficients(fold_pilot, count)` best predict held-out blocks."""
+    """The count whose `fit_coefficients(fold_pilot, count)` best predict held-out blocks."""
     p = len(pilot.coef)
     counts = [count for count in FACTOR_COUNTS if count <= p / 2]
     errors = np.zeros(len(counts))

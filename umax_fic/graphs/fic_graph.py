@@ -5,8 +5,9 @@
 # %% auto #0
 __all__ = ['select_graph_terms', 'FICGraph']
 
-# %% ../../nbs/graphs/05_fic_graph.ipynb #b2853edd
+# %% ../../nbs/graphs/05_fic_graph.ipynb #2046813d
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any, Self
 
 import numpy as np
@@ -18,6 +19,7 @@ from ..focused.focus import Focus, Network
 from ..focused.penalties import Penalty, to_penalty
 from ..focused.rules import undirected
 from .base import GraphEstimate, NodewiseGraph
+from .direction import select_asymmetric_arrows
 from .factor_null import check_factor_count, compute_factor_null, select_factor_count
 from umax_fic.graphs.focus_criterion import (
     DEFAULT_FOCUS_WEIGHT,
@@ -26,19 +28,21 @@ from umax_fic.graphs.focus_criterion import (
     build_protected_mask,
     shrink_second_moment,
 )
-from .lagged_design import LagPairs
+from .lag_order import select_lag_count
+from .lagged_design import LagPairs, build_lag_pairs, check_runs, to_runs
 from .pilot import Moments, Pilot, compute_partial_correlations, fit_pilot
+from .task_inputs import TaskSeries
 from ..solvers.forward_selection import fit_subsets, run_forward_selection
 
-# %% ../../nbs/graphs/05_fic_graph.ipynb #bc67d6f2
+# %% ../../nbs/graphs/05_fic_graph.ipynb #1cd2ee0a
 _MAX_TERMS = 50  # per region; bounds the cost of the search
 
 
 def select_graph_terms(
     pilot: Pilot, G: Floats, criterion: FocusCriterion, protected: Bools, rule: str
 ) -> Bools:
-    """The p x 2p terms of the graph: each region's least FIC, composed by `rule`."""
-    p, n, b = len(pilot.coef), pilot.data.n, pilot.coef
+    """The terms of the graph: each region's least FIC, composed by `rule`."""
+    now, n, b = pilot.data.blocks.now, pilot.data.n, pilot.coef
     base_penalty = pilot.sigma2.mean() * np.log(n) / (3 * n)
     penalty = base_penalty * criterion.penalty_factors[:, None] + 1e-12
     penalty = np.where(protected, -np.inf, penalty)
@@ -46,10 +50,10 @@ def select_graph_terms(
     focus = None if criterion.moment is G else (criterion.moment, b @ criterion.moment)
     max_terms = int(min(n / 3, _MAX_TERMS))
     selected = run_forward_selection(G, b @ G, penalty, max_terms, focus, pilot.sigma2 / n)
-    selected[:, :p] = undirected(selected[:, :p], rule) | undirected(protected[:, :p])
+    selected[:, now] = undirected(selected[:, now], rule) | undirected(protected[:, now])
     return selected
 
-# %% ../../nbs/graphs/05_fic_graph.ipynb #af7526ef
+# %% ../../nbs/graphs/05_fic_graph.ipynb #b499c25a
 @dataclass(frozen=True, repr=False)
 class _FICEstimate(GraphEstimate):
     nodes: dict[str, Any]
@@ -67,7 +71,7 @@ def _fit_departures(
     factor_count: int,
 ) -> _FICEstimate:
     """Select and refit the departures of `pilot` from the null value of `factor_count` factors."""
-    null = compute_factor_null(pilot.data.gram, factor_count)
+    null = compute_factor_null(pilot.data.gram, factor_count, pilot.data.lag_count)
     departure = replace(pilot, coef=pilot.coef - null)
     terms = select_graph_terms(departure, G, criterion, protected, rule)
     fit = fit_subsets(G, departure.coef @ G, terms, criterion.moment)
@@ -76,21 +80,17 @@ def _fit_departures(
     variance = pilot.sigma2 / pilot.data.n * (criterion.fixed_variance + fit.leverage)
     nodes = {"terms": terms.sum(axis=1), "bias": np.sqrt(squared_bias)}
     nodes |= {"se": np.sqrt(variance), "fic": squared_bias + variance}
-    instant, lag = np.hsplit(fit.coef, 2)
+    instant, lag = np.hsplit(fit.coef, [len(fit.coef)])
     return _FICEstimate(instant, lag, pilot.granger, nodes, pilot, null, factor_count)
 
 
 def _fit_unfocused_coefficients(pilot: Pilot, factor_count: int) -> Floats:
     G, p = shrink_second_moment(pilot.data), len(pilot.coef)
-    own_lags = np.eye(p, 2 * p, p, dtype=bool)
+    own_lags = pilot.data.blocks.own_lags
     fit = _fit_departures(pilot, G, FocusCriterion(G, np.ones(p)), own_lags, "or", factor_count)
     return np.hstack([fit.instant, fit.lag]) + fit.null
 
-
-def _expand_coefficients(pairs: LagPairs, coef: Floats) -> Floats:
-    return np.hstack([pairs.expand_to_all_regions(block) for block in np.hsplit(coef, 2)])
-
-# %% ../../nbs/graphs/05_fic_graph.ipynb #4425503f
+# %% ../../nbs/graphs/05_fic_graph.ipynb #941762d4
 class _FICPredictor(NodewiseGraph):
     def _set_fitted_attributes(self, pairs: LagPairs, estimate: GraphEstimate) -> Self:
         assert isinstance(estimate, _FICEstimate)
@@ -98,8 +98,8 @@ class _FICPredictor(NodewiseGraph):
         self.nodes_ = pd.DataFrame(estimate.nodes, index)
         self.fic_ = float(self.nodes_["fic"].sum())
         pilot, self.n_factors_ = estimate.pilot, int(estimate.factor_count)
-        self.null_coef_ = _expand_coefficients(pairs, estimate.null) if self.n_factors_ else None
-        self.dense_coef_ = _expand_coefficients(pairs, pilot.coef)
+        self.null_coef_ = pairs.expand_to_all_regions(estimate.null) if self.n_factors_ else None
+        self.dense_coef_ = pairs.expand_to_all_regions(pilot.coef)
         self.connectivity_ = pairs.expand_to_all_regions(compute_partial_correlations(pilot))
         self.residual_variance_ = np.zeros(len(pairs.regions))
         self.residual_variance_[pairs.nonconstant_mask] = pilot.sigma2
@@ -107,7 +107,7 @@ class _FICPredictor(NodewiseGraph):
 
     @property
     def coef_(self) -> Floats:
-        """The p x 2p coefficients that `predict` applies: `instant_` and `lag_`, plus factors."""
+        """The coefficients that `predict` applies: `instant_` and `lag_`, plus factors."""
         return super().coef_ + (0 if self.null_coef_ is None else self.null_coef_)
 
     def _build_dense_graph(self) -> NodewiseGraph:
@@ -116,7 +116,7 @@ class _FICPredictor(NodewiseGraph):
         graph = NodewiseGraph()
         graph.regions_, graph.empty_ = self.regions_, self.empty_
         graph.center_, graph.scale_ = self.center_, self.scale_
-        graph.instant_, graph.lag_ = np.hsplit(self.dense_coef_, 2)
+        graph.instant_, graph.lag_ = np.hsplit(self.dense_coef_, [len(self.regions_)])
         return graph
 
     def predict(self, series: Any, dense: bool = False) -> pd.DataFrame | Floats:
@@ -139,7 +139,7 @@ class _FICPredictor(NodewiseGraph):
         """
         return NodewiseGraph.mspe(self._build_dense_graph() if dense else self, series, focus)
 
-# %% ../../nbs/graphs/05_fic_graph.ipynb #b082bff3
+# %% ../../nbs/graphs/05_fic_graph.ipynb #884df29d
 class FICGraph(_FICPredictor):
     """The graph whose nodewise models best estimate a focus.
 
@@ -165,11 +165,16 @@ class FICGraph(_FICPredictor):
         Terms that are left out then take half of a factor model's coefficients instead of 0, and
         `edges_`, `instant_` and `lag_` hold the departures from those. In a short scan, factors
         also absorb true edges.
+    n_lags : int or "auto"
+        How many earlier volumes predict a region; "auto" selects 1 to 4 by cross-validation in
+        contiguous blocks. `n_lags_` is the number used.
 
     Attributes
     ----------
     edges_ : DataFrame
-        `source`, `target`, `kind` ("instant", "lag" or "self"), `weight` and `granger`.
+        `source`, `target`, `kind` ("instant", "lag" or "self"), `weight`, `granger` and `lag`. A
+        lagged term is an arrow, with `granger` true, if it stands without conditioning on the
+        present and passes a test of lag asymmetry.
     nodes_ : DataFrame
         For each region that is not empty: its number of `terms`, and the `bias`, `se` and `fic`
         (`bias**2 + se**2`) of its focus, in standard deviations of the region.
@@ -180,9 +185,9 @@ class FICGraph(_FICPredictor):
         The dense, model-averaged partial correlations, given the other regions and the previous
         volume. Symmetric, with a unit diagonal; 0 for the regions of `empty_`. They depend on
         neither `focus` nor `n_factors`.
-    dense_coef_, residual_variance_ : array, p x 2p and p
+    dense_coef_, residual_variance_ : arrays
         The dense estimate's counterpart of `coef_`, and its cross-validated error by region.
-    n_factors_, null_coef_ : int, and array, p x 2p
+    n_factors_, null_coef_ : int and array
         The number of factors used, and their part of `coef_`, which is None without factors.
 
     See Also
@@ -208,9 +213,36 @@ class FICGraph(_FICPredictor):
         penalty: str | Penalty | None = None,
         focus_weight: float = DEFAULT_FOCUS_WEIGHT,
         n_factors: int | str = 0,
+        n_lags: int | str = 1,
     ) -> None:
         self.focus, self.protected, self.rule, self.penalty = focus, protected, rule, penalty
-        self.focus_weight, self.n_factors = focus_weight, n_factors
+        self.focus_weight, self.n_factors, self.n_lags = focus_weight, n_factors, n_lags
+
+    def fit(self, series: Any, y: None = None, inputs: Any = None) -> Self:
+        """Estimate the graph.
+
+        Parameters
+        ----------
+        series : DataFrame, array, list of them, or LagPairs
+            One run of volumes x regions, or several. A row of NaN is a censored volume.
+        y : None
+            Ignored.
+        inputs : DataFrame, array or list of them, optional
+            Task regressors, volumes x conditions, for all runs or for each. They and their shifted
+            copies are in every regression, so a shared response to the task makes no edge.
+            `predict` then gives what the other regions predict, without that response.
+
+        Returns
+        -------
+        self
+            The fitted graph.
+        """
+        if not isinstance(series, LagPairs):
+            check_runs(*to_runs(series))
+            series = series if inputs is None else TaskSeries.from_inputs(series, inputs)
+            build_pairs = partial(build_lag_pairs, series, None)
+            series = build_pairs(select_lag_count(self.n_lags, build_pairs))
+        return super().fit(series)
 
     @property
     def _penalty(self) -> Penalty | None:
@@ -228,7 +260,9 @@ class FICGraph(_FICPredictor):
         if isinstance(count := self.n_factors, str):
             count = select_factor_count(pairs, pilot, self._penalty, _fit_unfocused_coefficients)
         count = min(count, len(pilot.coef) - 1)  # empty regions lower the largest possible count
-        return self._select_and_refit(pairs, pilot, count)
+        estimate = self._select_and_refit(pairs, pilot, count)
+        candidates = estimate.granger & (estimate.lag != 0)
+        return replace(estimate, granger=select_asymmetric_arrows(pairs, candidates))
 
     def _select_and_refit(self, pairs: LagPairs, pilot: Pilot, factor_count: int) -> _FICEstimate:
         G = shrink_second_moment(pilot.data)

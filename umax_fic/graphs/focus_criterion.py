@@ -6,7 +6,7 @@
 __all__ = ['DEFAULT_FOCUS_WEIGHT', 'shrink_second_moment', 'FocusCriterion', 'list_term_names', 'check_focus_weight',
            'build_focus_criterion', 'build_protected_mask']
 
-# %% ../../nbs/graphs/04_focus_criterion.ipynb #9c9e0628
+# %% ../../nbs/graphs/04_focus_criterion.ipynb #f9fa160a
 from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import partial
@@ -20,19 +20,23 @@ from ..core.arrays import Bools, Floats
 from ..core.errors import InputError
 from ..focused.focus import Coefficient, ConditionalMean, Design, Focus, Network, Quantile
 from .base import compute_network_weights, find_region_indices
+from .column_blocks import ColumnBlocks, compute_mean_autocorrelation
 from .lagged_design import LagPairs
 from .pilot import Moments
 
-# %% ../../nbs/graphs/04_focus_criterion.ipynb #cf01913e
+# %% ../../nbs/graphs/04_focus_criterion.ipynb #9c5a8be9
 _VARIANCE_INFLATION = 0.3  # of the shrinkage target; weakens its chance correlations
+_MAX_AUTOCORRELATION = 0.98  # keeps the target invertible
 
 
 def shrink_second_moment(data: Moments) -> Floats:
     """The second moment to expect of new lag pairs, given those in `data`."""
-    G, p = data.gram, len(data.gram) // 2
-    a, shrinkage = np.clip(np.diag(G, p).mean(), -0.98, 0.98), min(1.0, p / data.n)
-    C = (G[:p, :p] + G[p:, p:] - a * (G[:p, p:] + G[p:, :p])) / (2 - 2 * a**2)
-    target = np.kron([[1, a], [a, 1]], C + _VARIANCE_INFLATION * np.eye(p))
+    G, blocks = data.gram, data.blocks
+    identity, shrinkage = np.eye(blocks.lag_count + 1), min(1.0, blocks.region_count / data.n)
+    lagged = compute_mean_autocorrelation(G, blocks) - identity
+    temporal = identity + lagged / max(1, -np.linalg.eigvalsh(lagged)[0] / _MAX_AUTOCORRELATION)
+    C = np.einsum("ab,aibj->ij", np.linalg.inv(temporal), blocks.split_moment(G)) / len(temporal)
+    target = np.kron(temporal, C + _VARIANCE_INFLATION * np.eye(len(C)))
     return np.asarray((1 - shrinkage) * G + shrinkage * target)
 
 # %% ../../nbs/graphs/04_focus_criterion.ipynb #316afbd9
@@ -58,15 +62,15 @@ def _build_network_criterion(G: Floats, weights: Floats, focus_weight: float) ->
     factors = _MEAN_PENALTY_FACTOR * (1 / focus_weight) ** (weights - weights.mean())
     return FocusCriterion(G + explained / 2, factors)
 
-# %% ../../nbs/graphs/04_focus_criterion.ipynb #14a5561d
+# %% ../../nbs/graphs/04_focus_criterion.ipynb #ce864c46
 def list_term_names(pairs: LagPairs) -> list[Any]:
-    """The name of each region now, then one volume earlier, for the empty ones too."""
-    return [*pairs.regions, *(f"{region}[t-1]" for region in pairs.regions)]
+    """The name of each region now, then at each lag, for the empty ones too."""
+    return pairs.blocks.list_names(pairs.regions)
 
 
 def _standardise_points(pairs: LagPairs, points: Any) -> Floats:
     names = list_term_names(pairs)
-    center, scale = np.tile(pairs.center, 2), np.tile(pairs.scale, 2)
+    center, scale = map(pairs.blocks.repeat_columns, (pairs.center, pairs.scale))
     try:
         if isinstance(points, Mapping | pd.Series):
             points = pd.DataFrame({name: np.ravel(value) for name, value in points.items()})
@@ -81,7 +85,7 @@ def _standardise_points(pairs: LagPairs, points: Any) -> Floats:
     rows[:, indices] = (values - center[indices]) / scale[indices]
     return rows
 
-# %% ../../nbs/graphs/04_focus_criterion.ipynb #b7d8ac42
+# %% ../../nbs/graphs/04_focus_criterion.ipynb #a3ae1aac
 def check_focus_weight(focus_weight: Any) -> None:
     """Raise an `InputError` unless `focus_weight` is a finite number of at least 1."""
     if not (isinstance(focus_weight, Real) and 1 <= float(focus_weight) < np.inf):
@@ -94,7 +98,7 @@ def build_focus_criterion(
     """The criterion of `focus` for `pairs`, given the second moment `G` of new lag pairs."""
     check_focus_weight(focus_weight)
     if focus is None:
-        return FocusCriterion(G, np.ones(len(G) // 2))
+        return FocusCriterion(G, np.ones(pairs.blocks.region_count))
     if isinstance(focus, Network):
         weights = compute_network_weights(focus, pairs.regions, pairs.nonconstant_mask)
         return _build_network_criterion(G, weights[pairs.nonconstant_mask], focus_weight)
@@ -106,17 +110,19 @@ def build_focus_criterion(
     design = Design(tuple(map(str, list_term_names(pairs))), partial(_standardise_points, pairs))
     gradient = focus.gradient(design, np.zeros(len(design.names)), 1.0)
     points, shares = (
-        gradient[:, :-1][:, np.tile(pairs.nonconstant_mask, 2)],
+        gradient[:, :-1][:, pairs.blocks.repeat_columns(pairs.nonconstant_mask)],
         focus.shares(len(gradient)),
     )
     fixed_variance = (not isinstance(focus, Coefficient)) + shares @ gradient[:, -1] ** 2 / 2
-    return FocusCriterion(points.T * shares @ points, np.zeros(len(G) // 2), float(fixed_variance))
+    return FocusCriterion(
+        points.T * shares @ points, np.zeros(pairs.blocks.region_count), float(fixed_variance)
+    )
 
-# %% ../../nbs/graphs/04_focus_criterion.ipynb #29c808a0
+# %% ../../nbs/graphs/04_focus_criterion.ipynb #caa16371
 def build_protected_mask(protected: Any, pairs: LagPairs) -> Bools:
-    """The p x 2p mask of the terms that are in every submodel, from the names in `protected`."""
-    names, p = list_term_names(pairs), len(pairs.regions)
-    mask = np.eye(p, 2 * p, p, dtype=bool)
+    """The mask of the terms that are in every submodel, from the names in `protected`."""
+    names, blocks = list_term_names(pairs), ColumnBlocks(len(pairs.regions), pairs.blocks.lag_count)
+    mask = blocks.own_lags
     rows: list[tuple[Any, Any]] = [(slice(None), () if protected is None else protected)]
     if isinstance(protected, Mapping):
         targets = find_region_indices(protected, pairs.regions)
@@ -124,6 +130,5 @@ def build_protected_mask(protected: Any, pairs: LagPairs) -> Bools:
     for target, terms in rows:
         term_names = terms if pd.api.types.is_list_like(terms) else [terms]
         mask[target, find_region_indices(term_names, names)] = True
-    return (mask & ~np.eye(p, 2 * p, dtype=bool))[
-        np.ix_(pairs.nonconstant_mask, np.tile(pairs.nonconstant_mask, 2))
-    ]
+    np.fill_diagonal(mask, False)
+    return pairs.drop_empty_regions(mask)

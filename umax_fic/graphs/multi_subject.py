@@ -5,12 +5,14 @@
 # %% auto #0
 __all__ = ['build_subject_pairs', 'pool_lag_pairs', 'build_pooled_pairs', 'GroupGraphs', 'fit_group']
 
-# %% ../../nbs/graphs/10_multi_subject.ipynb #dd05b3e0
+# %% ../../nbs/graphs/10_multi_subject.ipynb #abc20abb
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any
 
 import numpy as np
+import pandas as pd
 from joblib import Parallel, delayed
 from sklearn.base import clone
 
@@ -20,21 +22,22 @@ from ..core.progress import ProgressCallback
 from ..focused.focus import Network
 from .base import compute_network_weights
 from .fic_graph import FICGraph
+from .lag_order import select_lag_count
 from .lagged_design import LagPairs, build_lag_pairs, compute_sort_key
 from .pilot import Moments
 
-# %% ../../nbs/graphs/10_multi_subject.ipynb #2d53531c
+# %% ../../nbs/graphs/10_multi_subject.ipynb #ec8fff09
 _SUBJECT_GAP = 50  # volumes; the largest lag that `estimate_effective_n` uses
 
 
 def build_subject_pairs(
-    subjects: Mapping[Any, Any], regions: list[Any] | None = None
+    subjects: Mapping[Any, Any], regions: list[Any] | None = None, lag_count: int = 1
 ) -> dict[Any, LagPairs]:
     """The lag pairs of each of `subjects`, with their `regions` in one order."""
     pairs_by_subject, errors = {}, ErrorCollector()
     for subject, series in subjects.items():
         try:
-            pairs_by_subject[subject] = build_lag_pairs(series, regions)
+            pairs_by_subject[subject] = build_pooled_pairs(series, regions, lag_count)
             regions = pairs_by_subject[subject].regions
         except InputError as error:
             errors.append(f"Subject {subject}: {error}")
@@ -61,32 +64,62 @@ def pool_lag_pairs(subjects: Mapping[Any, LagPairs]) -> LagPairs:
     time = np.concatenate([start + s.time for start, s in zip(starts, members, strict=True)])
     units = [[pairs.center for pairs in members], [pairs.scale for pairs in members]]
     center, scale = np.average(units, axis=1, weights=[is_observed | ~is_valid] * 2)
-    Z = stack_subjects([pairs.Z for pairs in members], 2)
-    volumes = stack_subjects([pairs.volumes for pairs in members], 1)
+    blocks = members[0].blocks
     sizes = tuple(len(pairs.Z) for pairs in members)
-    return LagPairs(Z, time, volumes, members[0].regions, is_valid, center, scale, sizes)
+    return LagPairs(
+        stack_subjects([pairs.Z for pairs in members], blocks.lag_count + 1),
+        time,
+        stack_subjects([pairs.volumes for pairs in members], 1),
+        members[0].regions,
+        is_valid,
+        center,
+        scale,
+        np.vstack([pairs.centring_weights for pairs in members]),
+        sizes,
+        _pool_restored_moments(members, is_valid),
+        tuple(dict.fromkeys(name for pairs in members for name in pairs.totals)),
+        pd.concat([pairs.conditions for pairs in members], ignore_index=True),
+        sum(pairs.input_rank for pairs in members),
+    )
 
 
-def build_pooled_pairs(series: Any, regions: list[Any]) -> LagPairs:
+def _pool_restored_moments(members: list[LagPairs], is_valid: Bools) -> Floats | None:
+    if all(pairs.restored_moment is None for pairs in members):
+        return None
+    total = np.zeros((members[0].blocks.repeat_columns(is_valid).sum(),) * 2)
+    for pairs in members:
+        if pairs.restored_moment is not None:
+            columns = pairs.blocks.repeat_columns(pairs.nonconstant_mask[is_valid])
+            total[np.ix_(columns, columns)] += len(pairs.Z) * pairs.restored_moment
+    return total / sum(len(pairs.Z) for pairs in members)
+
+# %% ../../nbs/graphs/10_multi_subject.ipynb #47749404
+def build_pooled_pairs(series: Any, regions: list[Any] | None, lag_count: int = 1) -> LagPairs:
     """The lag pairs of one subject's `series`, or the pooled pairs of a mapping of subjects."""
+    if isinstance(series, LagPairs):
+        return series
     if isinstance(series, Mapping):
-        return pool_lag_pairs(build_subject_pairs(series, regions))
-    return build_lag_pairs(series, regions)
+        return pool_lag_pairs(build_subject_pairs(series, regions, lag_count))
+    return build_lag_pairs(series, regions, lag_count)
 
-# %% ../../nbs/graphs/10_multi_subject.ipynb #b135b79c
+# %% ../../nbs/graphs/10_multi_subject.ipynb #80db0be6
 def _fit_subject_graph(
     graph: FICGraph, pairs: LagPairs, pooled: Moments, pair_count: int, is_valid: Bools
 ) -> FICGraph:
-    columns, fraction = np.tile(pairs.nonconstant_mask[is_valid], 2), len(pairs.Z) / pair_count
+    columns = pairs.blocks.repeat_columns(pairs.nonconstant_mask[is_valid])
+    fraction = len(pairs.Z) / pair_count
     gram = (pooled.gram[np.ix_(columns, columns)] - fraction * pairs.gram) / (1 - fraction)
-    others = Moments(gram, pooled.n * (1 - fraction))
+    if len(pairs.correction):  # the pooled correction is not the mean of the subjects'
+        variances, vectors = np.linalg.eigh(gram)
+        gram = vectors * variances.clip(0) @ vectors.T
+    others = Moments(gram, pooled.n * (1 - fraction), pooled.lag_count)
     fitted: FICGraph = clone(graph)
     if isinstance(graph.focus, Network):
         weights = compute_network_weights(graph.focus, pairs.regions, is_valid)
         fitted.focus = graph.focus if weights[pairs.nonconstant_mask].any() else None
     return fitted._set_fitted_attributes(pairs, fitted._estimate_graph(pairs, others))
 
-# %% ../../nbs/graphs/10_multi_subject.ipynb #6ff6b252
+# %% ../../nbs/graphs/10_multi_subject.ipynb #6fa94b6c
 @dataclass(frozen=True, repr=False)
 class GroupGraphs:
     """The `pooled` graph and each subject's; unfocused if the subject's focus regions are empty."""
@@ -106,11 +139,13 @@ def fit_group(
 ) -> GroupGraphs:
     """Fit `graph` to the pooled `subjects`, then to each with the others' moments, `jobs` at a
     time. `graph` is not modified. `progress_callback` is called after each fit."""
-    members, progress_callback = build_subject_pairs(subjects), progress_callback or (lambda: None)
+    lag_count = select_lag_count(graph.n_lags, partial(build_pooled_pairs, subjects, None))
+    members = build_subject_pairs(subjects, None, lag_count)
+    progress_callback = progress_callback or (lambda: None)
     pooled_pairs = pool_lag_pairs(members)
     pooled, graphs = clone(graph).fit(pooled_pairs), []
     progress_callback()
-    moments = Moments(pooled_pairs.gram, pooled.effective_n_)
+    moments = Moments(pooled_pairs.gram, pooled.effective_n_, lag_count)
     arguments = moments, len(pooled_pairs.Z), pooled_pairs.nonconstant_mask
     graph = clone(graph).set_params(n_factors=pooled.n_factors_)
     # Each task gets a copy, so that its Gram matrix is freed when it ends.

@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['Moments', 'iterate_fold_moments', 'Pilot', 'average_candidates', 'fit_pilot', 'compute_partial_correlations']
 
-# %% ../../nbs/graphs/03_pilot.ipynb #724b03c8
+# %% ../../nbs/graphs/03_pilot.ipynb #669f1086
 from collections.abc import Iterator
 from dataclasses import dataclass
 
@@ -20,15 +20,22 @@ from umax_fic.graphs.chain_graph import (
     compute_regression_coefficients,
     fit_sparse_chain,
 )
+from .column_blocks import ColumnBlocks, fit_common_lags, fit_own_lags
 from .lagged_design import LagPairs, estimate_effective_n, split_contiguous_blocks
 
-# %% ../../nbs/graphs/03_pilot.ipynb #2c210b95
+# %% ../../nbs/graphs/03_pilot.ipynb #9f6f6dbb
 @dataclass(frozen=True, repr=False)
 class Moments:
     """The second moment `gram` of standardised lag pairs, and their effective number `n`."""
 
     gram: Floats
     n: float
+    lag_count: int = 1
+
+    @property
+    def blocks(self) -> ColumnBlocks:
+        """The layout of `gram`."""
+        return ColumnBlocks(len(self.gram) // (self.lag_count + 1), self.lag_count)
 
 
 _INNOVATION_RIDGES = 0.02, 0.1, 0.5  # light to heavy, relative to the innovation variance
@@ -36,62 +43,62 @@ _JOINT_RIDGES = 0.7, 3.0  # on current and on lagged columns, whose effects are 
 _LASSO_FACTORS = 1.0, 0.5, 0.25, 0.12  # of the universal threshold, sqrt(log(2p) / n)
 
 
-def _iterate_ridge_fits(gram: Floats, autocorrelation: Floats) -> Iterator[Floats]:
-    p = len(autocorrelation)
-    gamma = autocorrelation.mean() * np.eye(p)
+def _iterate_ridge_fits(gram: Floats, blocks: ColumnBlocks) -> Iterator[Floats]:
+    gamma = fit_common_lags(gram, blocks)
     Sigma = compute_innovation_moments(gram, gamma)[0]
     for ridge in _INNOVATION_RIDGES:
         K = np.linalg.inv(Sigma + ridge * np.diag(Sigma.diagonal()))
         yield compute_nodewise_coefficients(compute_regression_coefficients(K), gamma)
-    joint_precision = np.linalg.inv(gram + np.diag(np.repeat(_JOINT_RIDGES, p)))
-    yield compute_regression_coefficients(joint_precision)[:p]
+    joint_precision = np.linalg.inv(gram + np.diag(np.where(blocks.lags == 0, *_JOINT_RIDGES)))
+    yield compute_regression_coefficients(joint_precision)[blocks.now]
 
-# %% ../../nbs/graphs/03_pilot.ipynb #2b7d28fa
+# %% ../../nbs/graphs/03_pilot.ipynb #6fd724a8
 def _iterate_lasso_fits(data: Moments, penalty: Penalty, initial: Floats) -> Iterator[Floats]:
     from umax_fic.solvers.gram_lasso import solve_gram_lasso
 
-    p, magnitude, coef = len(initial), np.hypot(initial, 1e-6), None
+    blocks, magnitude, coef = data.blocks, np.hypot(initial, 1e-6), None
     for factor in _LASSO_FACTORS:
-        lam = factor * np.sqrt(np.log(2 * p) / data.n)
+        lam = factor * np.sqrt(np.log(len(data.gram)) / data.n)
         weights = penalty.adapt_weights(initial).slope(magnitude, lam)
-        weights[np.eye(p, 2 * p, dtype=bool)], weights[np.eye(p, 2 * p, p, dtype=bool)] = np.inf, 0
-        gram = data.gram + 0.01 * np.eye(2 * p)  # strictly convex, even if 2p > n
-        yield (coef := solve_gram_lasso(gram, data.gram[:p], weights, coef, 1e-4))
+        weights[blocks.own_terms], weights[blocks.own_lags] = np.inf, 0
+        gram = data.gram + 0.01 * np.eye(len(data.gram))  # strictly convex, even if 2p > n
+        yield (coef := solve_gram_lasso(gram, data.gram[blocks.now], weights, coef, 1e-4))
 
 
 def _fit_candidates(data: Moments, penalty: Penalty | None) -> tuple[list[Floats], Bools]:
-    """The candidates, own lag only first, and the Granger arrows of the sparse chain graph."""
-    p = len(data.gram) // 2
-    gram = data.gram + 1e-6 * np.eye(2 * p)
-    autocorrelation, chain = np.diag(gram, p) / gram.diagonal()[p:], fit_sparse_chain(gram, data.n)
-    fits = list(_iterate_ridge_fits(gram, autocorrelation))
+    """The candidates, own lags only first, and the Granger arrows of the sparse chain graph."""
+    blocks, gram = data.blocks, data.gram + 1e-6 * np.eye(len(data.gram))
+    chain = fit_sparse_chain(gram, data.n, data.lag_count)
+    fits = list(_iterate_ridge_fits(gram, blocks))
     if penalty is None:
         B = compute_regression_coefficients(chain.K)
         fits.insert(0, compute_nodewise_coefficients(B, chain.gamma))
     elif not isinstance(penalty, Ridge):
         fits = list(_iterate_lasso_fits(data, penalty, fits[2]))
-    return [np.hstack([np.zeros((p, p)), np.diag(autocorrelation)]), *fits], chain.granger
+    return [np.hstack([np.zeros_like(chain.K), fit_own_lags(gram, blocks)]), *fits], chain.granger
 
-# %% ../../nbs/graphs/03_pilot.ipynb #8ebae1b3
+# %% ../../nbs/graphs/03_pilot.ipynb #42a338fb
 def _mix_moments(own: Moments, others: Moments | None, a: float) -> Moments:
     if others is None:
         return own
     effective_n = 1 / (a**2 / own.n + (1 - a) ** 2 / others.n)
-    return Moments(a * own.gram + (1 - a) * others.gram, effective_n)
+    return Moments(a * own.gram + (1 - a) * others.gram, effective_n, own.lag_count)
 
 
 def _list_mixture_fractions(own: Moments, others: Moments | None) -> list[float]:
     """The subject's fraction of each mixture that gives candidates."""
     return [1.0] if others is None else [1.0, 0.5, own.n / (own.n + others.n)]
 
-# %% ../../nbs/graphs/03_pilot.ipynb #dc08cb19
+# %% ../../nbs/graphs/03_pilot.ipynb #b331a96a
 def iterate_fold_moments(pairs: LagPairs, n: float) -> Iterator[tuple[Moments, Floats]]:
-    """Each fold's training moments and 2p x m held-out pairs; `pairs` have effective size `n`."""
-    Z = pairs.Z
+    """Each fold's training moments and held-out pairs (columns); `n` is the effective size."""
+    Z, correction = pairs.Z, pairs.correction
     for train, test in split_contiguous_blocks(len(Z)):
         excluded = np.delete(Z, train, axis=0)
+        excluded = np.vstack([excluded, np.sqrt(len(excluded)) * correction])
         gram = (len(Z) * pairs.gram - excluded.T @ excluded) / len(train)
-        yield Moments(gram, n * len(train) / len(Z)), Z[test].T
+        held_out = np.vstack([Z[test], np.sqrt(len(test)) * correction])
+        yield Moments(gram, n * len(train) / len(Z), pairs.blocks.lag_count), held_out.T
 
 
 def _fit_stacking_weights(
@@ -102,7 +109,7 @@ def _fit_stacking_weights(
     for own, held_out in iterate_fold_moments(pairs, n):
         sources = [_mix_moments(own, others, a) for a in _list_mixture_fractions(own, others)]
         columns = [coef @ held_out for s in sources for coef in _fit_candidates(s, penalty)[0]]
-        stacked = np.stack([*columns, held_out[: len(held_out) // 2]], axis=1)
+        stacked = np.stack([*columns, held_out[own.blocks.now]], axis=1)
         products.append(stacked @ stacked.transpose(0, 2, 1) / len(pairs.Z))
     product = np.sum(products, axis=0)
     eigenvalues, eigenvectors = np.linalg.eigh(product.mean(axis=0))
@@ -111,10 +118,10 @@ def _fit_stacking_weights(
     residual = np.append(weights, -1)
     return weights, np.maximum(product @ residual @ residual, 1e-6)
 
-# %% ../../nbs/graphs/03_pilot.ipynb #586bb014
+# %% ../../nbs/graphs/03_pilot.ipynb #a2b82c45
 @dataclass(frozen=True, repr=False)
 class Pilot:
-    """The wide models: p x 2p `coef`, held-out residual variances `sigma2`, p x p `granger`,
+    """The wide models: `coef`, held-out residual variances `sigma2`, the `granger` arrows,
     the `data` used (with other subjects' fraction) and the candidates' `weights`."""
 
     coef: Floats
@@ -123,7 +130,7 @@ class Pilot:
     data: Moments
     weights: Floats
 
-# %% ../../nbs/graphs/03_pilot.ipynb #3c3f28c9
+# %% ../../nbs/graphs/03_pilot.ipynb #c1276d46
 def average_candidates(
     own: Moments, others: Moments | None, penalty: Penalty | None, weights: Floats, sigma2: Floats
 ) -> Pilot:
@@ -143,7 +150,7 @@ def fit_pilot(
     pairs: LagPairs, penalty: Penalty | None = None, others: Moments | None = None
 ) -> Pilot:
     """Stack fits to `pairs` and to mixtures with `others`; only fits with `penalty`, if given."""
-    own = Moments(pairs.gram, estimate_effective_n(pairs))
+    own = Moments(pairs.gram, estimate_effective_n(pairs), pairs.blocks.lag_count)
     weights, sigma2 = _fit_stacking_weights(pairs, own.n, penalty, others)
     return average_candidates(own, others, penalty, weights, sigma2)
 

@@ -5,7 +5,8 @@
 # %% auto #0
 __all__ = ['compute_edge_stability']
 
-# %% ../../nbs/graphs/20_stability.ipynb #ef1864cb
+# %% ../../nbs/graphs/20_stability.ipynb #d5c4d8f4
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -14,13 +15,13 @@ from joblib import Parallel, delayed
 from ..core.arrays import Bools, Floats, Ints
 from ..core.errors import InputError
 from ..core.progress import ProgressCallback
-from ..focused.rules import directed
+from .direction import get_block_length
 from .fic_graph import FICGraph
 from .lagged_design import LagPairs
 from .multi_subject import build_pooled_pairs
-from .pilot import Moments, Pilot, average_candidates, fit_pilot
+from .pilot import Pilot, average_candidates, fit_pilot
 
-# %% ../../nbs/graphs/20_stability.ipynb #9a2fc4d7
+# %% ../../nbs/graphs/20_stability.ipynb #0ad8f32b
 _MIN_SUBJECTS = 5  # fewer give too few distinct resamples of whole subjects
 
 
@@ -30,22 +31,24 @@ def _draw_pair_counts(pairs: LagPairs, effective_n: float, rng: np.random.Genera
     if subject_count >= _MIN_SUBJECTS:
         counts = rng.multinomial(subject_count, [1 / subject_count] * subject_count)
         return np.repeat(counts, pairs.sizes)
-    block_length = round(min(n ** (1 / 3) * n / effective_n, n / 5))
+    block_length = get_block_length(n, effective_n)
     rows = rng.integers(n, size=(n // block_length + 1, 1)) + np.arange(block_length)
     return np.bincount(rows.ravel()[:n] % n, minlength=n)
 
-# %% ../../nbs/graphs/20_stability.ipynb #686358f4
+# %% ../../nbs/graphs/20_stability.ipynb #eb3fb064
 def _refit_resample(
     graph: FICGraph, pairs: LagPairs, pilot: Pilot, rng: np.random.Generator
 ) -> Bools:
     """Which edges of `graph` are found again in one resample."""
     counts = _draw_pair_counts(pairs, pilot.data.n, rng)
     Z = pairs.Z[counts > 0] * np.sqrt(counts[counts > 0] / counts.sum())[:, None]
-    data = Moments(Z.T @ Z + 1e-9 * np.eye(Z.shape[1]), pilot.data.n)
+    Z = np.vstack([Z, pairs.correction])
+    data = replace(pilot.data, gram=Z.T @ Z + 1e-9 * np.eye(Z.shape[1]))
     resampled_pilot = average_candidates(data, None, graph._penalty, pilot.weights, pilot.sigma2)
     refit = graph._select_and_refit(pairs, resampled_pilot, graph.n_factors_)
-    is_lost_arrow = directed(graph.granger_) & ~pairs.expand_to_all_regions(refit.granger)
-    lag = pairs.expand_to_all_regions(refit.lag) * ~is_lost_arrow
+    is_lost_arrow = pairs.drop_empty_regions(graph.granger_) & ~refit.granger
+    is_lost_arrow &= ~pairs.blocks.own_lags[:, pairs.blocks.past]
+    lag = pairs.expand_to_all_regions(refit.lag * ~is_lost_arrow)
     return np.asarray(
         graph.gather_edge_values(pairs.expand_to_all_regions(refit.instant), lag) != 0
     )
@@ -66,7 +69,7 @@ def compute_edge_stability(
     """
     if n_boot < 1:
         raise InputError(f"`n_boot` must be at least 1; got {n_boot}.")
-    pairs = build_pooled_pairs(series, graph.regions_)
+    pairs = build_pooled_pairs(series, graph.regions_, graph.n_lags_)
     pilot, total = fit_pilot(pairs, graph._penalty), np.zeros(len(graph.edges_))
     streams = np.random.default_rng(seed).spawn(n_boot)
     tasks = (delayed(_refit_resample)(graph, pairs, pilot, rng) for rng in streams)

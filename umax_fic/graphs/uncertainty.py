@@ -20,7 +20,7 @@ from .fic_graph import FICGraph
 from .lagged_design import LagPairs
 from .multi_subject import build_pooled_pairs
 
-# %% ../../nbs/graphs/21_uncertainty.ipynb #c83b0cd7
+# %% ../../nbs/graphs/21_uncertainty.ipynb #8907ccb8
 def select_focus_volumes(focus: Any, pairs: LagPairs) -> Bools:
     """For each region (columns), the pairs in which the rest of the network `focus` is active."""
     if focus is not None and not isinstance(focus, Network):
@@ -30,9 +30,10 @@ def select_focus_volumes(focus: Any, pairs: LagPairs) -> Bools:
         pairs.nonconstant_mask
     ]
     others = weights[:, None] * (1 - np.eye(len(weights)))
-    return select_active_volumes(pairs.Z, np.vstack([others, np.diag(~others.any(axis=0))]))
+    weights = np.vstack([others, np.diag(~others.any(axis=0))])
+    return select_active_volumes(np.hstack([pairs.now, pairs.before]), weights)
 
-# %% ../../nbs/graphs/21_uncertainty.ipynb #a4296280
+# %% ../../nbs/graphs/21_uncertainty.ipynb #9060aa09
 def compute_focus_intervals(graph: FICGraph, series: Any, level: float = 0.95) -> pd.DataFrame:
     """Each non-empty region's mean while the focus (else all regions) is active, in its SD.
 
@@ -41,11 +42,11 @@ def compute_focus_intervals(graph: FICGraph, series: Any, level: float = 0.95) -
     """
     if not 0 < level < 1:
         raise InputError(f"`level` must be between 0 and 1, such as 0.95; got {level}.")
-    pairs = build_pooled_pairs(series, graph.regions_)
+    pairs = build_pooled_pairs(series, graph.regions_, graph.n_lags_)
     is_observed = pairs.now != 0  # a region is exactly 0 in the runs where it is empty
     volumes = select_focus_volumes(graph.focus, pairs) & is_observed
-    block = np.ix_(pairs.nonconstant_mask, np.tile(pairs.nonconstant_mask, 2))
-    coef, terms = graph.coef_[block], np.hstack([graph.instant_, graph.lag_])[block] != 0
+    coef = pairs.drop_empty_regions(graph.coef_)
+    terms = pairs.drop_empty_regions(np.hstack([graph.instant_, graph.lag_])) != 0
     predicted, m = pairs.Z @ coef.T, np.maximum(volumes.sum(axis=0), 1)
     estimate, corrected = (np.sum(x * volumes, axis=0) / m for x in (predicted, pairs.now))
 

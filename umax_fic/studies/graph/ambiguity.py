@@ -38,7 +38,7 @@ def _compute_range(
         return np.nan, np.nan
     return offset + bounds.low, offset + bounds.high
 
-# %% ../../../nbs/studies/graph/02_ambiguity.ipynb #4ccf7087
+# %% ../../../nbs/studies/graph/02_ambiguity.ipynb #34214b77
 def compute_focus_ambiguity(
     graph: FICGraph,
     series: Any,
@@ -50,13 +50,13 @@ def compute_focus_ambiguity(
 
     `graph` was fitted to `series` with a `Network` focus. No region of `nodes` is empty.
     """
-    pairs = build_pooled_pairs(series, graph.regions_)
-    block = np.ix_(pairs.nonconstant_mask, pairs.nonconstant_mask)
+    pairs = build_pooled_pairs(series, graph.regions_, graph.n_lags_)
     volumes = select_focus_volumes(graph.focus, pairs)
     z = (volumes / volumes.sum(axis=0)).T @ pairs.Z
-    Z = np.linalg.qr(pairs.Z, mode="r") if len(pairs.Z) > z.shape[1] else pairs.Z
-    x = np.hstack([graph.instant_[block], graph.lag_[block]])
-    null = graph.coef_[np.ix_(pairs.nonconstant_mask, np.tile(pairs.nonconstant_mask, 2))] - x
+    Z = np.vstack([pairs.Z, np.sqrt(len(pairs.Z)) * pairs.correction])
+    Z = np.linalg.qr(Z, mode="r") if len(Z) > z.shape[1] else Z
+    x = pairs.drop_empty_regions(np.hstack([graph.instant_, graph.lag_]))
+    null = pairs.drop_empty_regions(graph.coef_) - x
     slack = np.sqrt(1 + np.sqrt(2 / graph.effective_n_))
     node_indices = (np.cumsum(pairs.nonconstant_mask) - 1)[
         find_region_indices(nodes, graph.regions_)

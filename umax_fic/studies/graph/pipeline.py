@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['MAX_AMBIGUITY_REGIONS', 'MAX_UNSAMPLED_SUBJECTS', 'SAMPLE_SIZE', 'graph_study']
 
-# %% ../../../nbs/studies/graph/06_pipeline.ipynb #b9291ed7
+# %% ../../../nbs/studies/graph/06_pipeline.ipynb #1447654a
 from dataclasses import dataclass
 from itertools import combinations
 from typing import Any, cast
@@ -26,6 +26,7 @@ from umax_fic.graphs.connectivity import (
     compute_graph_metrics,
     compute_reliability,
 )
+from ...graphs.direction import fit_arrow_effects
 from ...graphs.evaluation import build_comparison_graphs, compare_graphs, count_edges
 from ...graphs.fic_graph import FICGraph
 from ...graphs.group_tests import compare_edges
@@ -105,15 +106,10 @@ class _Analysis:
             self.dropped += table.dropna(subset="note")[["method", "note"]].to_numpy().tolist()
         return table
 
-# %% ../../../nbs/studies/graph/06_pipeline.ipynb #f7ebbe6d
+# %% ../../../nbs/studies/graph/06_pipeline.ipynb #44aa6a2a
 def _compute_arrow_effects(graph: FICGraph, series: Any) -> Floats:
     pairs = build_pooled_pairs(series, graph.regions_)
-    arrows = directed(graph.granger_[np.ix_(pairs.nonconstant_mask, pairs.nonconstant_mask)])
-    p, effects = len(arrows), np.zeros(arrows.shape)
-    for target in np.flatnonzero(arrows.any(axis=1)):
-        sources = np.append(np.flatnonzero(arrows[target]), target)
-        past = pairs.gram[p + sources]
-        effects[target, sources] = np.linalg.lstsq(past[:, p + sources], past[:, target])[0]
+    effects = fit_arrow_effects(pairs, pairs.drop_empty_regions(graph.granger_))
     arrow_effects = np.where(directed(graph.granger_), pairs.expand_to_all_regions(effects), np.nan)
     return graph.gather_edge_values(np.full_like(arrow_effects, np.nan), arrow_effects)
 
