@@ -62,7 +62,7 @@ def test_report_and_export_hold_no_participant_id_or_path(tmp_path):
 
 
 def test_one_subjects_arrows_are_drawn_only_with_resampling_support():
-    study = uf.graph_study(TRUTH.sample(300), **FAST_OPTIONS | {"n_boot": 20})
+    study = uf.graph_study(random_graph(20).sample(200), **FAST_OPTIONS | {"n_boot": 20})
     arrows = study.edges.query("kind == 'lag' and granger")
     drawn = select_focus_edges(study.summary, vars(study)).query("kind == 'lag'")
     assert 0 < len(drawn) < len(arrows)

@@ -38,18 +38,20 @@ FIC_GRAPH, NO_EDGES = "FIC graph", "no edges (own past only)"
 DENSE_ESTIMATE = "FIC dense estimate"
 MIN_TEST_PAIRS = 5  # one for each block of the standard error
 
-# %% ../../nbs/graphs/40_evaluation.ipynb #ac623c64
+# %% ../../nbs/graphs/40_evaluation.ipynb #99c76436
 def split_runs(runs: Runs) -> tuple[Runs, Runs]:
     """The first three quarters and the rest of one subject's `runs`, standardised by the former."""
     train, test = [], []
-    for run in runs:
+    is_by_run = len(runs) >= 4 and max(map(len, runs)) < MIN_PAIRS
+    for index, run in enumerate(runs):
         retained = np.flatnonzero(run.notna().any(axis=1))
-        if not len(retained):
-            continue
-        split_index = retained[len(retained) * 3 // 4]
-        run = run - run.iloc[:split_index].mean()
-        train.append(run.iloc[:split_index])
-        test.append(run.iloc[split_index:])
+        if is_by_run:
+            (train if index < len(runs) * 3 // 4 else test).append(run - run.mean())
+        elif len(retained):
+            split_index = retained[len(retained) * 3 // 4]
+            run = run - run.iloc[:split_index].mean()
+            train.append(run.iloc[:split_index])
+            test.append(run.iloc[split_index:])
     scale = pd.concat(train).std(ddof=0)
     scale = scale.where(scale > 0)
     return [run / scale for run in train], [run / scale for run in test]

@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['select_graph_terms', 'FICGraph']
 
-# %% ../../nbs/graphs/05_fic_graph.ipynb #2046813d
+# %% ../../nbs/graphs/05_fic_graph.ipynb #9b4f536a
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any, Self
@@ -31,6 +31,7 @@ from umax_fic.graphs.focus_criterion import (
 from .lag_order import select_lag_count
 from .lagged_design import LagPairs, build_lag_pairs, check_runs, to_runs
 from .pilot import Moments, Pilot, compute_partial_correlations, fit_pilot
+from .task_effects import compute_task_tests
 from .task_inputs import TaskSeries
 from ..solvers.forward_selection import fit_subsets, run_forward_selection
 
@@ -139,7 +140,7 @@ class _FICPredictor(NodewiseGraph):
         """
         return NodewiseGraph.mspe(self._build_dense_graph() if dense else self, series, focus)
 
-# %% ../../nbs/graphs/05_fic_graph.ipynb #884df29d
+# %% ../../nbs/graphs/05_fic_graph.ipynb #90f6023a
 class FICGraph(_FICPredictor):
     """The graph whose nodewise models best estimate a focus.
 
@@ -175,6 +176,9 @@ class FICGraph(_FICPredictor):
         `source`, `target`, `kind` ("instant", "lag" or "self"), `weight`, `granger` and `lag`. A
         lagged term is an arrow, with `granger` true, if it stands without conditioning on the
         present and passes a test of lag asymmetry.
+    task_edges_ : DataFrame
+        With `inputs`, the connections that a `condition` changes, at a false discovery rate of 5%:
+        `lag`, `source`, `target`, and the `effect` of one unit of the condition.
     nodes_ : DataFrame
         For each region that is not empty: its number of `terms`, and the `bias`, `se` and `fic`
         (`bias**2 + se**2`) of its focus, in standard deviations of the region.
@@ -242,7 +246,12 @@ class FICGraph(_FICPredictor):
             series = series if inputs is None else TaskSeries.from_inputs(series, inputs)
             build_pairs = partial(build_lag_pairs, series, None)
             series = build_pairs(select_lag_count(self.n_lags, build_pairs))
-        return super().fit(series)
+        super().fit(series)
+        self.task_edges_ = pd.DataFrame()
+        if inputs is not None:
+            tests = compute_task_tests(series, [series], self.coef_)
+            self.task_edges_ = tests[tests["q_value"] <= 0.05]
+        return self
 
     @property
     def _penalty(self) -> Penalty | None:

@@ -6,15 +6,16 @@
 __all__ = ['MIN_WINDOW_LENGTH', 'MIN_WINDOW_PAIRS', 'correlate_columns', 'compute_subject_correlations', 'count_subjects',
            'select_shared_regions']
 
-# %% ../../nbs/graphs/12_moments.ipynb #41cdda2a
+# %% ../../nbs/graphs/12_moments.ipynb #4d3f5577
 from collections.abc import Iterator, Sequence
 
 import numpy as np
 
 from ..core.arrays import Bools, Floats
+from .column_blocks import ColumnBlocks
 from .lagged_design import get_paired_mask
 
-# %% ../../nbs/graphs/12_moments.ipynb #cda5a85e
+# %% ../../nbs/graphs/12_moments.ipynb #7327bf57
 MIN_WINDOW_LENGTH, MIN_WINDOW_PAIRS = 20, 6
 
 
@@ -25,22 +26,23 @@ def correlate_columns(Z: Floats) -> Floats:
     return np.asarray(unit.T @ unit)
 
 
-def _iterate_windows(run: Floats, window_length: int) -> Iterator[Floats]:
+def _iterate_windows(run: Floats, window_length: int, lag_count: int) -> Iterator[Floats]:
     """The lag pairs of evenly spaced, possibly overlapping windows that cover `run`."""
-    if not len(time := get_paired_mask(run)):
+    if not len(time := get_paired_mask(run, lag_count)):
         return
     span = time[-1] + 1 - time[0]
     offsets = np.linspace(0, max(span - window_length, 0), -(-span // window_length)).round()
     for start in time[0] + offsets:
         rows = time[(time >= start) & (time < start + window_length)]
         if len(rows) >= MIN_WINDOW_PAIRS:
-            yield np.hstack([run[rows], run[rows - 1]])
+            yield ColumnBlocks(run.shape[1], lag_count).stack_lags(run, rows)
 
 
-def _average_windows(runs: Sequence[Floats], window_length: int) -> Floats:
-    total, pair_count = np.zeros((2, 2 * runs[0].shape[1], 2 * runs[0].shape[1]))
+def _average_windows(runs: Sequence[Floats], window_length: int, lag_count: int) -> Floats:
+    column_count = (lag_count + 1) * runs[0].shape[1]
+    total, pair_count = np.zeros((2, column_count, column_count))
     for run in runs:
-        for Z in _iterate_windows(run, window_length):
+        for Z in _iterate_windows(run, window_length, lag_count):
             first, second = map(correlate_columns, np.array_split(Z, 2))
             debiased = 2 * correlate_columns(Z) - (first + second) / 2
             total += len(Z) * np.nan_to_num(debiased)
@@ -48,11 +50,22 @@ def _average_windows(runs: Sequence[Floats], window_length: int) -> Floats:
     return np.asarray(total / np.where(pair_count > 0, pair_count, np.nan))
 
 
-def compute_subject_correlations(subjects: Sequence[Sequence[Floats]]) -> list[Floats]:
-    """The 2p x 2p lag-pair correlations of each subject's runs; NaN for empty regions."""
+def _join_short_runs(runs: Sequence[Floats]) -> list[Floats]:
+    gap, short = np.full((1, runs[0].shape[1]), np.nan), []
+    for run in runs:
+        if len(run) < MIN_WINDOW_LENGTH and len(get_paired_mask(run)):
+            short += [run - run[~np.isnan(run).all(axis=1)].mean(axis=0), gap]
+    return [run for run in runs if len(run) >= MIN_WINDOW_LENGTH] + [np.vstack([*short, gap])]
+
+
+def compute_subject_correlations(
+    subjects: Sequence[Sequence[Floats]], lag_count: int = 1
+) -> list[Floats]:
+    """The correlations of the lag pairs in each subject's runs; NaN for empty regions."""
+    subjects = [_join_short_runs(runs) for runs in subjects]
     spans = [max(np.ptp(t) + 1 for t in map(get_paired_mask, runs) if len(t)) for runs in subjects]
     window_length = max(min(spans), MIN_WINDOW_LENGTH)
-    return [_average_windows(runs, window_length) for runs in subjects]
+    return [_average_windows(runs, window_length, lag_count) for runs in subjects]
 
 # %% ../../nbs/graphs/12_moments.ipynb #b043c701
 def count_subjects(correlations: Sequence[Floats]) -> Floats:
