@@ -5,8 +5,8 @@
 # %% auto #0
 __all__ = ['biomarker_study']
 
-# %% ../../../nbs/studies/biomarker/10_pipeline.ipynb #7bdd960c
-from collections.abc import Iterator, Sequence
+# %% ../../../nbs/studies/biomarker/10_pipeline.ipynb #03629662
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
 from typing import Any, cast
@@ -20,9 +20,11 @@ from ...core.errors import InputError
 from ...core.progress import track_progress
 from ...io.result_store import get_library_versions
 from ..base import accept_config_fields
-from .analysis import Analysis, Predictions, run_analysis
-from .classes import Findings, combine_classes
+from .analysis import MapAnalysis, MapProblem, run_analysis
+from .calibration import calibrate_scorers
 from .config import BiomarkerConfig
+from .evidence import build_scorer
+from .findings import collect_findings
 from umax_fic.studies.biomarker.plan import (
     BiomarkerPlan,
     build_problem_arrays,
@@ -30,10 +32,11 @@ from umax_fic.studies.biomarker.plan import (
     plan_biomarker_study,
 )
 from .result import MapStudy
-from .scorer import BiomarkerSummary
-from .scoring import build_score_table
+from .scorer import BiomarkerSummary, Scorer
 from ...unambiguous.dictionaries import to_dictionary
 from ...unambiguous.grid import UMAXGrid
+from ...validation.audit import select_technical_confounds
+from ...validation.baselines import build_baseline_methods
 from ...validation.clinical import compute_prediction_metrics, summarise_metrics
 from ...validation.metrics import UMAX
 
@@ -54,70 +57,103 @@ def _connect_scheduler(address: str | None) -> Iterator[None]:
     with client, joblib.parallel_config(backend="dask"):
         yield
 
-# %% ../../../nbs/studies/biomarker/10_pipeline.ipynb #9cc7aaa1
-def _tabulate_predictions(cohort: Cohort, runs: Sequence[Predictions]) -> dict[str, pd.DataFrame]:
-    values, scorers = (
-        np.array([(run.scores, run.predicted) for run in runs]),
-        [run.scorer for run in runs],
-    )
-    scores = build_score_table(cohort, values[:, 0], values[:, 1], scorers)
-    scores["fold"] = runs[0].fold
-    if cohort.sites is not None:
-        scores["site"] = cohort.sites
-    tables = {"scores": scores, "dropped": cohort.dropped}
-    tables["prediction_metrics"] = compute_prediction_metrics(
-        scores, labels := cohort.target.classes
-    )
-    if labels:
-        counts = pd.crosstab(scores["observed"], scores["predicted"]).reindex(
-            index=labels, columns=labels, fill_value=0
+# %% ../../../nbs/studies/biomarker/10_pipeline.ipynb #2df6f997
+def _find_technical_confounds(
+    config: BiomarkerConfig, plan: BiomarkerPlan, cohort: Cohort
+) -> list[str]:
+    if not config.remove_technical:
+        return []
+    problems = build_problem_arrays(cohort, plan.site_column, harmonise=False)
+    selections = [select_technical_confounds(arrays, cohort.technical) for arrays in problems]
+    return list(dict.fromkeys(name for names in selections for name in names))
+
+
+def _add_confounds(cohort: Cohort, table: pd.DataFrame) -> Cohort:
+    if table.columns.empty:
+        return cohort
+    return replace(cohort, confounds=pd.concat([cohort.confounds, table], axis=1))
+
+
+def _build_problems(
+    config: BiomarkerConfig, plan: BiomarkerPlan, cohort: Cohort, technical_columns: Sequence[str]
+) -> list[MapProblem]:
+    matrices = {} if config.plain else cohort.space.build_priors()
+    priors = {name: to_dictionary(atoms, cohort.X.shape[1]) for name, atoms in matrices.items()}
+    umax = UMAXGrid(priors=priors, plain=config.plain)
+    all_arrays = build_problem_arrays(cohort, plan.site_column, config.harmonise)
+    return [
+        MapProblem(
+            config=config,
+            cohort=cohort,
+            arrays=replace(arrays, technical_columns=technical_columns),
+            methods={
+                UMAX: umax,
+                **(build_baseline_methods(arrays.target) if config.baselines else {}),
+            },
+            folds=plan.folds,
+            map_count=len(all_arrays),
         )
+        for arrays in all_arrays
+    ]
+
+# %% ../../../nbs/studies/biomarker/10_pipeline.ipynb #43e12530
+def _build_scorers(
+    plan: BiomarkerPlan, analyses: Sequence[MapAnalysis]
+) -> tuple[tuple[Scorer, ...], pd.DataFrame]:
+    """The rule of each map for new subjects, and the table of out-of-fold scores."""
+    cohort, results = analyses[0].problem.cohort, [analysis.nested for analysis in analyses]
+    scorers = [
+        replace(
+            build_scorer(result.transformed, result.fits[UMAX], cohort.space),
+            outcome_model=result.outcome_model,
+            column_limits=plan.cohort.column_limits,
+            transformers=result.transformers,
+        )
+        for result in results
+    ]
+    scores = np.array([result.scores[UMAX] for result in results])
+    predictions = np.array([result.predictions for result in results])
+    return calibrate_scorers(cohort, scorers, scores, predictions, results[0].fold)
+
+
+def _tabulate_predictions(cohort: Cohort, scores: pd.DataFrame) -> dict[str, pd.DataFrame]:
+    labels = cohort.target.classes
+    tables = {"scores": scores, "dropped": cohort.dropped}
+    tables["prediction_metrics"] = compute_prediction_metrics(scores, labels)
+    if labels:
+        counts = pd.crosstab(scores["observed"], scores["predicted"])
+        counts = counts.reindex(index=labels, columns=labels, fill_value=0)
         tables["confusion"] = (
             counts.add_prefix("predicted ").rename_axis(columns=None).reset_index()
         )
     return tables
 
 
-def _summarise_study(
-    analysis: Analysis, findings: Findings, warnings: list[str]
-) -> BiomarkerSummary:
-    cohort, performance = analysis.cohort, findings.tables["performance"]
+def _summarise_study(problem: MapProblem, tables: Mapping[str, pd.DataFrame]) -> dict[str, Any]:
+    """The summary's entries about the cohort, the accuracy and the options."""
+    cohort, arrays, performance = problem.cohort, problem.arrays, tables["performance"]
     classes = {name: int(np.sum(cohort.y == k)) for k, name in enumerate(cohort.target.classes)}
-    summary = {
+    return {
         "n_subjects": cohort.n_subjects,
         **performance[performance["method"] == UMAX].set_index("metric")["value"].to_dict(),
-        **summarise_metrics(findings.tables["prediction_metrics"]),
-        "p_value": None,
-        "n_permutations": 0,
-        "permutation_scheme": None,
-        "target": analysis.config.target,
+        **summarise_metrics(tables["prediction_metrics"]),
+        "target": problem.config.target,
         "classes": classes or None,
         "n_dropped": len(cohort.dropped),
-        "n_groups": int(analysis.arrays.group_indices.max()) + 1,
+        "n_groups": int(arrays.group_indices.max()) + 1,
         "feature_kind": cohort.space.kind,
         "n_features": cohort.X.shape[1],
         **cohort.space.summarise_features(),
         "confounds": [] if cohort.confounds is None else list(cohort.confounds),
-        "site_column": analysis.plan.site_column,
-        **findings.summary,
-        "grid": analysis.methods[UMAX].build_grid(),
-        "warnings": warnings,
+        "technical_confounds": list(arrays.technical_columns),
+        "site_column": arrays.site_column,
+        "grid": problem.methods[UMAX].build_grid(),
         "notes": cohort.notes,
-        "parameters": analysis.config.to_parameters(),
+        "parameters": problem.config.to_parameters(),
         "libraries": get_library_versions(),
     }
-    return cast(BiomarkerSummary, summary)
 
-# %% ../../../nbs/studies/biomarker/10_pipeline.ipynb #bce2c44a
-def _build_analyses(config: BiomarkerConfig, plan: BiomarkerPlan, cohort: Cohort) -> list[Analysis]:
-    problems = build_problem_arrays(cohort, plan.site_column, config.harmonise)
-    matrices = {} if config.plain else cohort.space.build_priors()
-    priors = {name: to_dictionary(atoms, cohort.X.shape[1]) for name, atoms in matrices.items()}
-    umax = UMAXGrid(priors=priors, plain=config.plain)
-    shared: dict[str, Any] = {"config": config, "plan": plan, "cohort": cohort, "umax": umax}
-    return [Analysis(arrays=arrays, map_count=len(problems), **shared) for arrays in problems]
-
-
+# %% ../../../nbs/studies/biomarker/10_pipeline.ipynb #ee634bc3
 @accept_config_fields(BiomarkerConfig)
 def biomarker_study(config: BiomarkerConfig) -> MapStudy:
     plan = plan_biomarker_study(config)
@@ -126,13 +162,13 @@ def biomarker_study(config: BiomarkerConfig) -> MapStudy:
         with track_progress(f"Reading {count} scans", count, config.progress) as callback:
             cohort = read_cohort(plan.cohort, progress_callback=callback, jobs=config.jobs)
         cohort = replace(cohort, X=np.ascontiguousarray(cohort.X))  # every fold gathers rows
-        warnings, analyses = check_cohort(cohort, plan.folds), _build_analyses(config, plan, cohort)
-        runs = [run_analysis(analysis) for analysis in analyses]
-    findings: Findings = analyses[0]
-    if len(analyses) > 1:
-        by_class = dict(zip(cohort.target.classes, analyses, strict=True))
-        findings = combine_classes(by_class, [analysis.arrays for analysis in analyses])
-    findings.tables |= _tabulate_predictions(cohort, runs)
+        technical_columns = _find_technical_confounds(config, plan, cohort)
+        cohort = _add_confounds(cohort, cohort.technical[technical_columns])
+        warnings = check_cohort(cohort, plan.folds)
+        problems = _build_problems(config, plan, cohort, technical_columns)
+        analyses = [run_analysis(problem) for problem in problems]
+    findings, (scorers, scores) = collect_findings(analyses), _build_scorers(plan, analyses)
+    tables = {**findings.tables, **_tabulate_predictions(cohort, scores)}
+    summary = {**_summarise_study(problems[0], tables), **findings.summary, "warnings": warnings}
     maps = {name: values.astype(np.float32) for name, values in findings.maps.items()}
-    summary = _summarise_study(analyses[0], findings, warnings)
-    return MapStudy(summary, tuple(run.scorer for run in runs), maps, **findings.tables)
+    return MapStudy(cast(BiomarkerSummary, summary), scorers, maps, **tables)

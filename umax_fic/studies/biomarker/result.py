@@ -41,7 +41,7 @@ def _build_focus(study: MapData, atlas: Any, labels: Any) -> Network:
     used = regions[(regions["weight"] != 0) & (regions["code"] != REMAINDER_CODE)]
     return Network(used.groupby("region", sort=False)[space.focus_column].sum())
 
-# %% ../../../nbs/studies/biomarker/09_result.ipynb #b6953c33
+# %% ../../../nbs/studies/biomarker/09_result.ipynb #a85d8fcb
 @dataclass(frozen=True, eq=False, repr=False)
 class MapStudy(MapFiles, MapPredictor):
     """A biomarker map with its evidence. Parts that do not apply, or were not asked for, are None.
@@ -68,6 +68,10 @@ class MapStudy(MapFiles, MapPredictor):
         accuracy of each class's map; the part of each kind of feature in the map.
     fold_settings, mixture : DataFrame or None
         The settings of each outer fold; the settings that the map averages, with their `weight`.
+    audit : DataFrame or None
+        Each technical variable and unused column, tested against the target and the score.
+    learning_curve : DataFrame or None
+        The accuracy against the number of training subjects, measured and extrapolated.
     baseline_scores : DataFrame or None
         `participant_id` and each baseline's out-of-fold score. None in an exported model.
 
