@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['Findings', 'collect_findings']
 
-# %% ../../../nbs/studies/biomarker/11_findings.ipynb #2029da82
+# %% ../../../nbs/studies/biomarker/11_findings.ipynb #87438ce4
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -19,12 +19,13 @@ from .analysis import MapAnalysis
 from .locations import combine_location_summaries
 from ...unambiguous.certificate import SINGLE_FEATURES, project_map
 from umax_fic.validation.metrics import (
+    COMBINED,
     COVARIATES_ONLY,
+    SITE_ONLY,
     UMAX,
     compute_performance,
     compute_site_performance,
 )
-from ...validation.nested_cv import COMBINED, SITE_ONLY
 from ...validation.stability import SplitHalfResult
 
 

@@ -96,7 +96,7 @@ def _build_problems(
         for arrays in all_arrays
     ]
 
-# %% ../../../nbs/studies/biomarker/10_pipeline.ipynb #43e12530
+# %% ../../../nbs/studies/biomarker/10_pipeline.ipynb #c9fb6ec1
 def _build_scorers(
     plan: BiomarkerPlan, analyses: Sequence[MapAnalysis]
 ) -> tuple[tuple[Scorer, ...], pd.DataFrame]:
@@ -108,6 +108,7 @@ def _build_scorers(
             outcome_model=result.outcome_model,
             column_limits=plan.cohort.column_limits,
             transformers=result.transformers,
+            technical_columns=result.transformed.technical_columns,
         )
         for result in results
     ]
@@ -119,7 +120,7 @@ def _build_scorers(
 def _tabulate_predictions(cohort: Cohort, scores: pd.DataFrame) -> dict[str, pd.DataFrame]:
     labels = cohort.target.classes
     tables = {"scores": scores, "dropped": cohort.dropped}
-    tables["prediction_metrics"] = compute_prediction_metrics(scores, labels)
+    tables["prediction_metrics"] = compute_prediction_metrics(scores, labels, groups=cohort.groups)
     if labels:
         counts = pd.crosstab(scores["observed"], scores["predicted"])
         counts = counts.reindex(index=labels, columns=labels, fill_value=0)
@@ -147,6 +148,7 @@ def _summarise_study(problem: MapProblem, tables: Mapping[str, pd.DataFrame]) ->
         "confounds": [] if cohort.confounds is None else list(cohort.confounds),
         "technical_confounds": list(arrays.technical_columns),
         "site_column": arrays.site_column,
+        "is_within_sites": arrays.sites is not None,
         "grid": problem.methods[UMAX].build_grid(),
         "notes": cohort.notes,
         "parameters": problem.config.to_parameters(),

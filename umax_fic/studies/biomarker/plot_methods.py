@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['Maps', 'scale_by_peak', 'MapPlots']
 
-# %% ../../../nbs/studies/biomarker/13_plot_methods.ipynb #e941846f
+# %% ../../../nbs/studies/biomarker/13_plot_methods.ipynb #405d501a
 from abc import abstractmethod
 from collections.abc import Callable, Iterator, Mapping
 from functools import partial
@@ -21,7 +21,7 @@ from ..base import StudyResult, document_figure, require_figure_data
 from .narrative import describe_direction
 from .scorer import BiomarkerSummary, Scorer
 from ...validation.clinical import get_probability_columns
-from ...validation.metrics import METRICS, UMAX
+from ...validation.metrics import COMBINED, METRICS, UMAX
 
 if TYPE_CHECKING:
     from umax_fic.report.style import JournalFigure
@@ -113,7 +113,7 @@ class _PlotSource(StudyResult):
         figure = (plot or plot_maps)(part, scale_by_peak(own) if is_scaled else own, label)
         return figure.with_caption(f"{caption} {figure.caption}".strip())
 
-# %% ../../../nbs/studies/biomarker/13_plot_methods.ipynb #ee3d1a19
+# %% ../../../nbs/studies/biomarker/13_plot_methods.ipynb #a1af4840
 class _FeaturePlots(_PlotSource):
     @document_figure
     def plot_map(self, kind: str | None = None) -> "JournalFigure":
@@ -123,7 +123,7 @@ class _FeaturePlots(_PlotSource):
         maps = self._get_titled_maps("map", "weights")
         if "truth" in self.maps:
             maps = {"planted truth": self.maps["truth"], "UMAX estimate": self.maps["map"]}
-        caption = describe_direction(self.summary)
+        caption = describe_direction(self.summary, self._get_part(kind)[0])
         if "contributions" in self._tables and self.maps["map"].ndim == 1:
             shares = self._tables["contributions"].set_index("kind")["score_share"]
             share = shares[self._get_part(kind)[0].kind]
@@ -136,8 +136,9 @@ class _FeaturePlots(_PlotSource):
         from umax_fic.studies.biomarker.figures import plot_strongest_connections as plot
 
         maps = self._get_titled_maps("map", "weights")
-        kind, caption = self._get_part(None, "connectome")[0].kind, describe_direction(self.summary)
-        return self._plot_part(maps, "weight / peak", caption, kind, plot)
+        part = self._get_part(None, "connectome")[0]
+        caption = describe_direction(self.summary, part)
+        return self._plot_part(maps, "weight / peak", caption, part.kind, plot)
 
     @document_figure
     def plot_lesion_overlap(self) -> "JournalFigure":
@@ -187,24 +188,58 @@ class _FeaturePlots(_PlotSource):
         caption = "UMAX and the elastic net, in regions that both select and that only one selects."
         return self._plot_part(parts or {}, "weight / peak", caption, kind)
 
-# %% ../../../nbs/studies/biomarker/13_plot_methods.ipynb #83e45b65
+# %% ../../../nbs/studies/biomarker/13_plot_methods.ipynb #d18dbe29
 _OUT_OF_FOLD = "Each value is from a model fitted and tuned without that scan."
 
 
 class _AccuracyPlots(_PlotSource):
     @document_figure
     def plot_scores(self) -> "JournalFigure":
-        """Out of fold: predicted against observed, the ROC curve, or the confusion matrix."""
-        from umax_fic.report.map_plots import plot_confusion, plot_scores
+        """Out of fold: predicted against observed, ROC or survival curves, or the confusion."""
+        from umax_fic.report import map_plots
 
         if len(classes := list(self.summary["classes"] or [])) > 2:
-            return plot_confusion(self._tables["confusion"]).with_caption(_OUT_OF_FOLD)
+            return map_plots.plot_confusion(self._tables["confusion"]).with_caption(_OUT_OF_FOLD)
         scores = self._get_table("scores", "a result that is not an exported model")
-        line = f"The dotted line is {'chance' if classes else 'a perfect prediction'}."
-        if not classes and "added_value" in self._tables and "predicted" in scores:
-            line += " The predictions are from covariates and map together."
-        figure = plot_scores(scores, self.summary["target"], classes)
-        return figure.with_caption(f"{_OUT_OF_FOLD} {line}")
+        name, has_covariates = self.summary["target"], "added_value" in self._tables
+        if classes:
+            figure = map_plots.plot_scores(scores, name, classes)
+            caption = "The dotted line is chance."
+            caption += " The scores are of the map alone." if has_covariates else ""
+            caption += " The ROC curve is the mean of the sites'." if "site" in scores else ""
+        elif event := self.summary["parameters"].get("event"):
+            figure = map_plots.plot_survival(scores, name, event)
+            source = "covariates and map together" if has_covariates else "the map"
+            caption = (
+                f"Kaplan-Meier curves of the thirds of the risk from {source}, with their events. "
+                "Ticks are censored times."
+            )
+        else:
+            figure = map_plots.plot_predictions(scores, name, self._get_panel_titles())
+            caption = "The dotted line is a perfect prediction."
+        return figure.with_caption(f"{_OUT_OF_FOLD} {caption}")
+
+    def _get_panel_titles(self) -> dict[str, str]:
+        """The columns of `scores` that predict a number, each with its stated correlation."""
+        rows = self._tables.get("added_value", self._tables["performance"]).query("metric == 'r'")
+        r = rows.set_index("method")["value"]
+        if COMBINED not in r:
+            return {"score": f"The map: r = {r[UMAX]:z.2f}"}
+        return {
+            "score": f"The map alone: r = {r[UMAX]:z.2f}",
+            "predicted": f"Covariates and map: r = {r[COMBINED]:z.2f}",
+        }
+
+    @document_figure
+    def plot_learning_curve(self) -> "JournalFigure":
+        """The accuracy against the number of training subjects. Needs `learning_curve`."""
+        from umax_fic.report.map_plots import plot_learning_curve
+
+        curve = self._get_table("learning_curve", "`learning_curve=True`")
+        return plot_learning_curve(curve).with_caption(
+            "Points are measured out of fold, with 95% intervals. The dashed line is extrapolated, "
+            "and its band allows for no gain at all. The dotted line is chance."
+        )
 
     @document_figure
     def plot_calibration(self) -> "JournalFigure":

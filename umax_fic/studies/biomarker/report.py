@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['Maps', 'Tables', 'MAX_REGION_ROWS', 'list_key_results', 'build_accuracy_table', 'render_map_report']
 
-# %% ../../../nbs/studies/biomarker/08_report.ipynb #69051985
+# %% ../../../nbs/studies/biomarker/08_report.ipynb #7690db72
 from collections.abc import Iterator, Mapping
 from typing import Any
 
@@ -18,41 +18,40 @@ from ...report.html import embed_figure, render_template
 from ...report.privacy import select_anonymous
 from ...report.style import JournalFigure, report_style
 from . import narrative
+from .cohort_text import get_row_noun
 from .figures import embed_map_viewer
 from .narrative import is_value_added
 from .regions import REMAINDER_CODE
 from .scorer import BiomarkerSummary, Scorer, has_named_regions
+from ...validation.clinical import format_prediction_metrics
 from ...validation.metrics import CHANCE, METRICS, UMAX
 
 Maps = Mapping[str, Floats]
 Tables = Mapping[str, pd.DataFrame]
 
-# %% ../../../nbs/studies/biomarker/08_report.ipynb #a9bd6a30
+# %% ../../../nbs/studies/biomarker/08_report.ipynb #a9068370
 def list_key_results(summary: BiomarkerSummary, tables: Tables) -> Iterator[tuple[str, str, str]]:
-    """A heading, a value and its explanation for each number on the first screen."""
+    """A heading, a value and its explanation for each number in the report's summary."""
     rows: Any = tables["performance"].query("method == @UMAX").set_index("metric")
-    classes, units = list(summary["classes"] or []), narrative.get_row_noun(summary)
-    metric = "auc" if classes else "r"
-    row, meaning = rows.loc[metric], f"The correlation of the map's score with {summary['target']}"
-    if len(classes) == 2:
-        meaning = (
-            f"The probability that a scan of “{classes[1]}” scores above one of “{classes[0]}”"
-        )
-    elif classes:
-        meaning = "The probability that a class's map scores a scan of that class above another"
-    meaning += " at the same site" * bool(classes and "site_performance" in tables)
+    target, units = narrative.get_target(summary), get_row_noun(summary)
+    metric = target.metrics[0]
+    row, meaning = rows.loc[metric], target.describe_metric(summary["target"])
+    name = "r" if metric == "r" else METRICS[metric]
+    meaning += ", within a site" if "site_performance" in tables else ""
+    meaning += ", with the confounds removed" if summary["confounds"] else ""
+    unseen = "sites" if summary["parameters"]["leave_site_out"] else units
     yield (
-        f"Accuracy on unseen {'sites' if summary['parameters']['leave_site_out'] else units}",
-        f"{'AUC' if classes else 'r'} {row['value']:z.2f}",
-        f"{meaning}{', with the confounds removed' * bool(summary['confounds'])}. 95% interval "
-        f"{row['low']:z.2f} to {row['high']:z.2f}; chance is {CHANCE[metric]:g}.",
+        f"{'The map alone,' if 'added_value' in tables else 'Accuracy'} on unseen {unseen}",
+        f"{name} {row['value']:z.2f}",
+        f"{meaning}. 95% interval {row['low']:z.2f} to {row['high']:z.2f}; "
+        f"chance is {CHANCE[metric]:g}.",
     )
     if "added_value" in tables:
         both, covariates, _ = tables["added_value"].query("metric == @metric").to_dict("records")
         yield (
             "Does imaging add to the covariates?",
             "Yes" if is_value_added(summary, tables["added_value"]) else "Not shown",
-            f"{'AUC' if classes else 'r'} is {covariates['value']:z.2f} from the covariates alone, "
+            f"{name} is {covariates['value']:z.2f} from the covariates alone, "
             f"and {both['value']:z.2f} with the map."
             + narrative.qualify_verdict(summary, tables["added_value"]),
         )
@@ -65,11 +64,16 @@ def list_key_results(summary: BiomarkerSummary, tables: Tables) -> Iterator[tupl
             f"{rows['value']['agreement']:z.2f}",
             f"The correlation of maps from separate halves of the cohort: {reference}.",
         )
-    counts = "; ".join(f"{name}: {count:,}" for name, count in (summary["classes"] or {}).items())
+    counts = dict(summary["classes"] or {})
+    if target.kind == "survival" and "scores" in tables:
+        counts["events"] = int(tables["scores"]["event"].sum())
+    if dropped_count := summary.get("n_dropped"):
+        counts["left out"] = int(dropped_count)
     yield (
         "Cohort",
         f"{summary['n_subjects']:,} {units}",
-        counts or "Each is scored by a model fitted to the others.",
+        "; ".join(f"{label}: {count:,}" for label, count in counts.items())
+        or "Each is scored by a model fitted to the others.",
     )
 
 # %% ../../../nbs/studies/biomarker/08_report.ipynb #ed91f6f4
@@ -137,7 +141,31 @@ def _tabulate_bounds(umax_by_class: Mapping[str, Mapping[str, Any]]) -> pd.DataF
     table = bounds.filter(list(_BOUND_HEADINGS)).rename(columns=_BOUND_HEADINGS)
     return table.assign(**{"sign proved": bounds["score_low"] > 0}).reset_index(names="class")
 
-# %% ../../../nbs/studies/biomarker/08_report.ipynb #c1fd44e6
+# %% ../../../nbs/studies/biomarker/08_report.ipynb #24a95154
+_AUDIT_HEADINGS = {
+    "variable": "variable",
+    "n": "n",
+    "target_r": "r with target",
+    "target_p": "p (target)",
+    "score_r": "r with score",
+    "score_p": "p (score)",
+    "map_r": "map's r",
+    "remaining_r": "map's r given it",
+    "verdict": "verdict",
+}
+
+
+def _format_audit(audit: pd.DataFrame | None) -> pd.DataFrame:
+    if audit is None:
+        return pd.DataFrame()
+    correlations = dict.fromkeys(audit.filter(regex="_r$"), 2)
+    return (
+        audit.round(correlations)
+        .filter(["class", *_AUDIT_HEADINGS])
+        .rename(columns=_AUDIT_HEADINGS)
+    )
+
+# %% ../../../nbs/studies/biomarker/08_report.ipynb #30c2d571
 def render_map_report(
     summary: BiomarkerSummary,
     scorer: Scorer,
@@ -176,13 +204,18 @@ def render_map_report(
         config=summary["parameters"],
         settings=summary.get("umax_by_class") or {"": summary["umax"]},
         bounds=_tabulate_bounds(summary["umax_by_class"]) if "umax_by_class" in summary else None,
-        units=narrative.get_row_noun(summary),
+        units=get_row_noun(summary),
+        target_kind=narrative.get_target(summary).kind,
+        prediction_metrics=format_prediction_metrics(
+            tables.get("prediction_metrics", pd.DataFrame())
+        ),
+        audit=_format_audit(tables.get("audit")),
         noun=space.feature_noun,
         feature_count=maps["map"].shape[-1],
         has_clusters=not has_named_regions(summary),
         steps=[type(getattr(step, "step", step)).__name__ for step in scorer.transformers],
-        finding=narrative.describe_finding(summary, tables, scorer.covariate_names),
-        cautions=narrative.describe_cautions(summary, tables["performance"]),
+        finding=narrative.describe_finding(summary, tables, scorer),
+        cautions=narrative.describe_cautions(summary, tables),
         accuracy=accuracy,
         notes=select_anonymous(summary["notes"], ids),
         exclusions=reasons.value_counts().reset_index(),

@@ -41,7 +41,7 @@ def _build_focus(study: MapData, atlas: Any, labels: Any) -> Network:
     used = regions[(regions["weight"] != 0) & (regions["code"] != REMAINDER_CODE)]
     return Network(used.groupby("region", sort=False)[space.focus_column].sum())
 
-# %% ../../../nbs/studies/biomarker/09_result.ipynb #a85d8fcb
+# %% ../../../nbs/studies/biomarker/09_result.ipynb #cbc2d756
 @dataclass(frozen=True, eq=False, repr=False)
 class MapStudy(MapFiles, MapPredictor):
     """A biomarker map with its evidence. Parts that do not apply, or were not asked for, are None.
@@ -94,9 +94,9 @@ class MapStudy(MapFiles, MapPredictor):
 
     @property
     def headline(self) -> str:
-        """The first screen of the report, as text."""
-        finding = describe_finding(self.summary, self._tables, self.scorer.covariate_names)
-        return "\n".join(finding + describe_cautions(self.summary, self.performance))
+        """The summary of the report, as text."""
+        finding = describe_finding(self.summary, self._tables, self.scorer)
+        return "\n".join(finding + describe_cautions(self.summary, self._tables))
 
     def __repr__(self) -> str:
         return self.headline
