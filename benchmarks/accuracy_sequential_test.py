@@ -5,8 +5,8 @@
     python benchmarks/accuracy_sequential_test.py real [--studies 1000] [--umax]
 
 `level` and `power` simulate 100 subjects with 100 features, of which 10 carry the effect unless the
-design says otherwise. The learner is a grid of ridge and lasso maps, or UMAX's with --umax. `power`
-compares with the statistic of `run_permutation_test` (5 by 3 folds) on the same studies;
+design says otherwise. The learner is a grid of ridge and lasso maps, or UMAX's with --umax.
+--permutations compares with the statistic of `run_permutation_test` (5 by 3 folds) on the same studies;
 one null distribution, from two permutations of each study, serves them all.
 `real` tests real cohorts with their own target, and then with permuted ones.
 """
@@ -23,8 +23,9 @@ from harness import real_data
 from umax_fic.brain.cohort import plan_cohort, read_cohort
 from umax_fic.brain.features.connectome import ConnectomeReader
 from umax_fic.brain.features.table import TableReader
-from umax_fic.model_selection.targets import BINARY, CONTINUOUS
+from umax_fic.model_selection.targets import BINARY, CONTINUOUS, SURVIVAL
 from umax_fic.model_selection.tuning import LinearMethod
+from umax_fic.studies.biomarker.config import BiomarkerConfig
 from umax_fic.unambiguous.grid import UMAXGrid
 from umax_fic.validation.baselines import fit_elastic_net, fit_ridge
 from umax_fic.validation.cohort_arrays import CohortArrays, NestedSplitter
@@ -48,6 +49,7 @@ EFFECTS = {
     "sites": 0.47,
     "between groups": 0.7,
     "within groups": 0.42,
+    "time, censoring by the features": 0.25,
 }
 
 
@@ -71,6 +73,13 @@ def simulate_study(design, effect, seed):
     y, target = (noise, CONTINUOUS) if "number" in design else (rows % 2, BINARY)
     if "confound" in design:
         options["confounds"] = pd.DataFrame({"age": age})
+    if "censoring" in design:
+        X[:, :20] += age[:, None]  # `age` is not a confound here, and only the censoring has it
+        X[:, :10] += effect * noise[:, None]
+        times, limits = rng.exponential([np.exp(-1.5 * noise), np.exp(-1.5 * age)])
+        return CohortArrays(
+            X, SURVIVAL.encode_times(np.minimum(times, limits), times < limits), SURVIVAL
+        )
     if "unequal" in design:
         y = rows < 15
         X[y] *= 3 if "variances" in design else 1
@@ -97,14 +106,23 @@ def simulate_study(design, effect, seed):
     return CohortArrays(X + effect * np.outer(y, is_informative), y, target, **options)
 
 
-def measure_rejection_rate(studies, method):
-    results = [run_sequential_test(arrays, method, seed) for seed, arrays in enumerate(studies)]
+def count_default_repeats(arrays):
+    config = BiomarkerConfig("", target="", repeats="auto")
+    return config.count_repeats(arrays.group_indices.max() + 1)
+
+
+def measure_rejection_rate(studies, method, repeats=None):
+    results = [
+        run_sequential_test(arrays, method, seed, repeats=repeats or count_default_repeats(arrays))
+        for seed, arrays in enumerate(studies)
+    ]
     return np.mean([result.get("sequential_p_value", 1) <= 0.05 for result in results])
 
 
 def measure_permutation_power(studies, method):
     statistics, labels = [], np.zeros(100, int)
     for seed, arrays in enumerate(studies):
+        arrays = arrays.to_response_arrays()
         splitter, targets = NestedSplitter(5, 3, seed), draw_permuted_targets(arrays, 2, seed)
         statistics.append(
             [
@@ -151,13 +169,16 @@ def print_real_cohorts(options, method):
 
 def print_simulations(options, method):
     is_level = options.table == "level"
-    print("| Design | Level |" if is_level else "| Design | Power | Permutation test's power |")
-    print("|---|--:|" if is_level else "|---|--:|--:|")
+    headings = ["Level"] if is_level else ["Power", "With one order"]
+    headings += ["Permutation test's power"] if options.permutations else []
+    print("| Design |", *(f"{heading} |" for heading in headings))
+    print("|---|" + "--:|" * len(headings))
     for design in (name for name in EFFECTS if re.search(options.match, name)):
         effect = 0 if is_level else EFFECTS[design]
         studies = [simulate_study(design, effect, seed) for seed in range(options.studies)]
         rates = [measure_rejection_rate(studies, method)]
-        rates += [] if is_level else [measure_permutation_power(studies, method)]
+        rates += [] if is_level else [measure_rejection_rate(studies, method, repeats=1)]
+        rates += [measure_permutation_power(studies, method)] if options.permutations else []
         print(f"| {design} |", *(f"{rate:.3f} |" for rate in rates), flush=True)
 
 
@@ -166,6 +187,7 @@ if __name__ == "__main__":
     parser.add_argument("table", choices=["level", "power", "real"])
     parser.add_argument("--studies", type=int, default=1000)
     parser.add_argument("--umax", action="store_true")
+    parser.add_argument("--permutations", action="store_true")
     parser.add_argument("--match", default="")
     options = parser.parse_args()
     print_table = print_real_cohorts if options.table == "real" else print_simulations

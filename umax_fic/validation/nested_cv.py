@@ -80,15 +80,15 @@ def _score_site_alone(arrays: CohortArrays, splits: Splits) -> Floats:
         effect[test] = arrays.target.predict_effect(Z[train], arrays.y[train], Z[test])
     return effect
 
-# %% ../../nbs/validation/20_nested_cv.ipynb #74e35db1
+# %% ../../nbs/validation/20_nested_cv.ipynb #076a4c12
 @dataclass(frozen=True, eq=False)
 class NestedCVResult:
     """The output of `run_nested_cv`.
 
     Per subject: each method's out-of-fold `scores`, the `predictions` of the first method with the
     covariates, and the outer `fold` of the first repeat. `fold_fits` has the first method's map and
-    settings in each of those folds. `transformers`, `fits` and `outcome_model` are fitted to all subjects, and
-    `transformed` is the cohort after those transformers.
+    settings in each of those folds. `transformers`, `fits` and `outcome_model` are fitted to all
+    subjects, and `transformed` is the cohort after those transformers.
     `performance` is within sites, except for `SITE_ONLY`; `added_value` compares `COMBINED` with
     its two parts. `metric` is the primary metric.
     """

@@ -196,7 +196,7 @@ def _describe_predictions(
         sentences += [f"The map alone, at each site: {values}."] if values else []
     return sentences
 
-# %% ../../../nbs/studies/biomarker/07_narrative.ipynb #04bf740d
+# %% ../../../nbs/studies/biomarker/07_narrative.ipynb #a2c0088f
 _INCREASES = {"volume": "more signal", "connectome": "a stronger connection"}
 
 
@@ -217,7 +217,7 @@ def _describe_accuracy(summary: BiomarkerSummary, tables: Mapping[str, pd.DataFr
     row, noun = _get_map_rows(performance).loc[UMAX], cohort_text.get_row_noun(summary)
     task = f"Predicting {summary['target']} in {summary['n_subjects']:,} {noun}"
     if event := summary["parameters"].get("event"):
-        task = f"Predicting the time to {event} ({summary['target']}) in {summary['n_subjects']:,} {noun}"
+        task = f"Predicting the time to '{event}' in {summary['n_subjects']:,} {noun}"
     if counts:
         names = [f"{name} ({count:,})" for name, count in counts.items()]
         task = f"Telling {names[1]} from {names[0]}"
