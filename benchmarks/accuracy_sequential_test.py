@@ -21,7 +21,7 @@ import pandas as pd
 from harness import real_data
 
 from umax_fic.brain.cohort import plan_cohort, read_cohort
-from umax_fic.brain.features.connectome import ConnectomeReader
+from umax_fic.brain.features.connectome_readers import ConnectomeReader
 from umax_fic.brain.features.table import TableReader
 from umax_fic.model_selection.targets import BINARY, CONTINUOUS, SURVIVAL
 from umax_fic.model_selection.tuning import LinearMethod
