@@ -165,7 +165,7 @@ def _test_permutations(problem: MapProblem, has_named_regions: bool) -> Permutat
             progress_callback=callback,
         )
 
-# %% ../../../nbs/studies/biomarker/10_analysis.ipynb #bec69506
+# %% ../../../nbs/studies/biomarker/10_analysis.ipynb #00c9683e
 def _measure_ambiguity(problem: MapProblem, nested: NestedCVResult) -> pd.DataFrame:
     arrays, fit = nested.transformed, nested.fits[UMAX]
     dictionary = fit.certificate.dictionary
@@ -207,7 +207,12 @@ def run_analysis(problem: MapProblem) -> MapAnalysis:
         problem=problem,
         nested=nested,
         p_values=p_values,
-        audit=audit_variables(problem.arrays, nested.scores[UMAX], cohort.technical, cohort.unused),
+        audit=audit_variables(
+            problem.arrays,
+            nested.scores[UMAX],
+            getattr(cohort, "technical", pd.DataFrame()),
+            getattr(cohort, "unused", pd.DataFrame()),
+        ),
         relaxation=_measure_ambiguity(problem, nested),
         locations=locations,
         pattern=pattern,

@@ -57,11 +57,11 @@ def _connect_scheduler(address: str | None) -> Iterator[None]:
     with client, joblib.parallel_config(backend="dask"):
         yield
 
-# %% ../../../nbs/studies/biomarker/10_pipeline.ipynb #2df6f997
+# %% ../../../nbs/studies/biomarker/10_pipeline.ipynb #9abfdece
 def _find_technical_confounds(
     config: BiomarkerConfig, plan: BiomarkerPlan, cohort: Cohort
 ) -> list[str]:
-    if not config.remove_technical:
+    if not config.remove_technical or not hasattr(cohort, "technical"):
         return []
     problems = build_problem_arrays(cohort, plan.site_column, harmonise=False)
     selections = [select_technical_confounds(arrays, cohort.technical) for arrays in problems]
@@ -155,7 +155,7 @@ def _summarise_study(problem: MapProblem, tables: Mapping[str, pd.DataFrame]) ->
         "libraries": get_library_versions(),
     }
 
-# %% ../../../nbs/studies/biomarker/10_pipeline.ipynb #ee634bc3
+# %% ../../../nbs/studies/biomarker/10_pipeline.ipynb #ec251005
 @accept_config_fields(BiomarkerConfig)
 def biomarker_study(config: BiomarkerConfig) -> MapStudy:
     plan = plan_biomarker_study(config)
@@ -165,7 +165,8 @@ def biomarker_study(config: BiomarkerConfig) -> MapStudy:
             cohort = read_cohort(plan.cohort, progress_callback=callback, jobs=config.jobs)
         cohort = replace(cohort, X=np.ascontiguousarray(cohort.X))  # every fold gathers rows
         technical_columns = _find_technical_confounds(config, plan, cohort)
-        cohort = _add_confounds(cohort, cohort.technical[technical_columns])
+        if technical_columns:
+            cohort = _add_confounds(cohort, cohort.technical[technical_columns])
         warnings = check_cohort(cohort, plan.folds)
         problems = _build_problems(config, plan, cohort, technical_columns)
         analyses = [run_analysis(problem) for problem in problems]
