@@ -21,7 +21,7 @@ from .lagged_design import LagPairs, estimate_effective_n
 from .pilot import fit_pilot
 from ..solvers.forward_selection import fit_subsets, run_forward_selection
 
-# %% ../../nbs/graphs/23_connection.ipynb #85289f8d
+# %% ../../nbs/graphs/23_connection.ipynb #fea9b053
 @dataclass(frozen=True, repr=False)
 class _WideModel:
     """The regression of column `target` of `Z` on the `allowed` columns; `focus` is among them."""
@@ -34,6 +34,7 @@ class _WideModel:
     allowed: Bools
     protected: Bools
     is_lagged: bool
+    is_product: bool
 
 
 def _find_name(name: str, names: list[str], connection: str) -> int:
@@ -80,18 +81,17 @@ def _build_wide_model(pairs: LagPairs, connection: str) -> _WideModel:
         allowed,
         protected,
         bool(blocks.lags[column]),
+        term not in names,
     )
 
-# %% ../../nbs/graphs/23_connection.ipynb #1a08b1f7
+# %% ../../nbs/graphs/23_connection.ipynb #84902c89
 _MIN_GAIN = 0.01  # of the FIC; a smaller gain is within the error of the pilot
 _PAIRS_PER_TERM = 4  # effective pairs; keeps the refit well determined
 _MIN_PIVOT = 1e-8  # of a term's variance; below it, the term is collinear with those selected
 
 
-def _select_terms(
-    model: _WideModel, G: Floats, b: Floats, sigma2: float, n: float
-) -> tuple[Bools, float]:
-    """The terms with the least FIC, and the estimated bias of the focus."""
+def _select_terms(model: _WideModel, G: Floats, b: Floats, sigma2: float, n: float) -> Bools:
+    """The terms with the least FIC, given the pilot `b` and its residual variance `sigma2`."""
     selected, f = model.protected.copy(), model.focus
     while True:
         inverse = np.linalg.pinv(G[np.ix_(selected, selected)], hermitian=True)
@@ -106,7 +106,7 @@ def _select_terms(
         fic += (variance - products**2 / pivots) * inflation / n
         current = bias**2 + variance * inverse[row, row] / n
         if fic.min() > (1 - _MIN_GAIN) * current or selected.sum() >= n / _PAIRS_PER_TERM:
-            return selected, float(bias)
+            return selected
         selected[fic.argmin()] = True
 
 # %% ../../nbs/graphs/23_connection.ipynb #efefac64
@@ -129,11 +129,11 @@ def _fit_wide_pilot(
     noise_share = sigma2 / n * fit.inflation[0] / np.maximum(fit.coef[0] ** 2, 1e-300)
     return b + fit.coef[0] * np.maximum(1 - noise_share, 0), sigma2
 
-# %% ../../nbs/graphs/23_connection.ipynb #b568d000
+# %% ../../nbs/graphs/23_connection.ipynb #584a1c4b
 MIN_JACKKNIFE_SUBJECTS = 5  # with fewer, the variance between subjects is too uncertain
 
 
-def _refit_terms(pairs: LagPairs, model: _WideModel, terms: Bools, bias: float) -> dict[str, Any]:
+def _refit_terms(pairs: LagPairs, model: _WideModel, terms: Bools) -> dict[str, Any]:
     columns, row = np.append(np.flatnonzero(terms), model.target), int(terms[: model.focus].sum())
     Z, correction = model.Z[:, columns], model.correction[:, columns]
     total, estimates = Z.T @ Z + len(Z) * correction.T @ correction, []
@@ -143,34 +143,55 @@ def _refit_terms(pairs: LagPairs, model: _WideModel, terms: Bools, bias: float) 
         estimates.append(np.linalg.solve(gram[:-1, :-1] + ridge, gram[:-1, -1])[row])
     estimate, df = estimates[0], len(estimates) - 2
     se = max(float(np.sqrt(df * np.var(estimates[1:]))), 1e-12)
-    radius, t = stdtrit(df, 0.975) * se + abs(bias), max(abs(estimate) - abs(bias), 0) / se
-    return {
-        "terms": int(terms.sum()),
-        "estimate": estimate,
-        "se": se,
-        "low": estimate - radius,
-        "high": estimate + radius,
-        "p_value": 2 * stdtr(df, -t),
-    }
+    radius, p_value = stdtrit(df, 0.975) * se, 2 * stdtr(df, -abs(estimate) / se)
+    interval = {"low": estimate - radius, "high": estimate + radius, "p_value": p_value}
+    return {"terms": int(terms.sum()), "estimate": estimate, "corrected": estimate} | interval
 
 
+def _select_by_bic(G: Floats, response: int, allowed: Bools, protected: Bools, n: float) -> Bools:
+    """Forward selection for column `response`, repeated once with its residual variance."""
+    selected, cross = protected[None], G[[response]]
+    for _ in range(2):
+        variance = G[response, response] - np.sum(fit_subsets(G, cross, selected).coef * cross)
+        penalty = np.select([protected, allowed], [-np.inf, variance * np.log(n) / n], np.inf)
+        selected = run_forward_selection(G, cross, penalty[None], int(n / _PAIRS_PER_TERM / 2))
+    return np.asarray(selected[0])
+
+
+def _select_interval_terms(model: _WideModel, G: Floats, selected: Bools, n: float) -> Bools:
+    if model.is_product:
+        return selected
+    if model.allowed.sum() <= n / 2:
+        return model.allowed
+    others = np.arange(len(G)) != model.focus
+    for_source = _select_by_bic(G, model.focus, model.allowed & others, model.protected & others, n)
+    return (
+        selected | for_source | _select_by_bic(G, model.target, model.allowed, model.protected, n)
+    )
+
+# %% ../../nbs/graphs/23_connection.ipynb #a1f4c1ec
 def estimate_connection(pairs: LagPairs, connection: str) -> pd.DataFrame:
     """The coefficient that `connection` names, by the FIC and by three other methods.
 
-    A row per `method`, the FIC first, has its number of `terms`, the `estimate`, `se`, the 95%
-    interval `low` to `high`, and `p_value`. `given` names the other terms of the FIC's submodel.
+    A row per `method`, the FIC first, has its number of `terms`, the `estimate`, and the 95%
+    interval `low` to `high` around the `corrected` one, with its `p_value`. `given` names the
+    other terms of the FIC's submodel.
     """
     model, n = _build_wide_model(pairs, connection), estimate_effective_n(pairs)
     G = model.Z.T @ model.Z / len(model.Z) + model.correction.T @ model.correction
     b, sigma2 = _fit_wide_pilot(pairs, model, G, n)
-    selected, bias = _select_terms(model, G, b, sigma2, n)
+    selected = _select_terms(model, G, b, sigma2, n)
     given = [model.names[k] for k in np.flatnonzero(selected) if k != model.focus]
-    rows = {"FIC": _refit_terms(pairs, model, selected, bias) | {"given": ", ".join(given)}}
-    has_wide_fit = model.allowed.sum() < 0.8 * len(model.Z)  # the jackknife drops up to a fifth
-    rows["wide model"] = _refit_terms(pairs, model, model.allowed, 0) if has_wide_fit else {}
-    penalty = np.select([model.protected, model.allowed], [-np.inf, sigma2 * np.log(n) / n], np.inf)
-    by_bic = run_forward_selection(G, G[[model.target]], penalty[None], int(n / _PAIRS_PER_TERM))[0]
-    rows["BIC"] = _refit_terms(pairs, model, by_bic, 0)
+    fit = _refit_terms(pairs, model, selected)
+    corrected = _refit_terms(pairs, model, _select_interval_terms(model, G, selected, n))
+    rows = {
+        "FIC": corrected
+        | {"terms": fit["terms"], "estimate": fit["estimate"], "given": ", ".join(given)}
+    }
+    has_wide_fit = model.allowed.sum() < 0.75 * len(model.Z)  # the jackknife drops up to a fifth
+    rows["wide model"] = _refit_terms(pairs, model, model.allowed) if has_wide_fit else {}
+    by_bic = _select_by_bic(G, model.target, model.allowed, model.protected, n)
+    rows["BIC"] = _refit_terms(pairs, model, by_bic)
     rows["dense estimate"] = {"estimate": b[model.focus]}
     return pd.DataFrame(
         [{"connection": connection, "method": name} | row for name, row in rows.items()]
