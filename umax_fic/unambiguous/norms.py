@@ -19,7 +19,7 @@ if TYPE_CHECKING:
     from cvxpy import Constraint
 
 # %% auto #0
-__all__ = ['Norm', 'check_norm', 'L1', 'L2', 'LInf', 'GroupLasso', 'Elastic']
+__all__ = ['Norm', 'L1', 'L2', 'LInf', 'GroupLasso', 'Elastic', 'check_norm']
 
 # %% ../../nbs/unambiguous/01_norms.ipynb #cc4ed67f
 @runtime_checkable
@@ -37,20 +37,6 @@ class Norm(Protocol):
 
     def dual_at_most(self, z: Any, t: Any) -> Constraint:
         """The constraint `dual(z) <= t` on CVXPY expressions."""
-
-# %% ../../nbs/unambiguous/01_norms.ipynb #6b58904b
-def check_norm(norm: Norm, n: int) -> None:
-    """Raise `AssertionError` unless the four methods of `norm` agree on vectors of length `n`."""
-    import cvxpy as cp
-
-    x, assert_close = cp.Variable(n), np.testing.assert_allclose
-    dense = np.random.default_rng(0).normal(size=n)
-    for compute_norm, ball in [(norm.dual, norm.at_most), (norm.value, norm.dual_at_most)]:
-        assert_close(compute_norm(np.zeros(n)), 0)
-        for z in [dense, np.eye(n)[0], np.ones(n)]:
-            maximum = cp.Problem(cp.Maximize(z @ x), [ball(x, 2.0)]).solve(solver="CLARABEL")
-            assert_close(2 * compute_norm(z), maximum, rtol=1e-6)
-            assert_close(compute_norm(-1e-9 * z), 1e-9 * compute_norm(z), rtol=1e-9)
 
 # %% ../../nbs/unambiguous/01_norms.ipynb #4329a3d1
 @dataclass(frozen=True)
@@ -162,7 +148,7 @@ class GroupLasso:
     def dual_at_most(self, z: Any, t: Any) -> Constraint:
         return self._build_cvxpy_group_norms(z) <= t * self.weights
 
-# %% ../../nbs/unambiguous/01_norms.ipynb #64872f4d
+# %% ../../nbs/unambiguous/01_norms.ipynb #53cec9f2
 @dataclass(frozen=True)
 class Elastic:
     """The mixture `l1_ratio |x|_1 + (1 - l1_ratio) |x|_2`.
@@ -195,7 +181,9 @@ class Elastic:
         def compute_excess(t: float) -> float:
             return L2().value(np.maximum(np.abs(z) / max_abs - r * t, 0)) - (1 - r) * t
 
-        return max_abs and max_abs * float(brentq(compute_excess, 0, 1 / r, xtol=1e-15))
+        if max_abs == 0:
+            return 0.0
+        return max_abs * float(brentq(compute_excess, 0, 1 / r, xtol=1e-15))
 
     def at_most(self, x: Any, t: Any) -> Constraint:
         import cvxpy as cp
@@ -206,3 +194,17 @@ class Elastic:
         import cvxpy as cp
 
         return cp.norm(cp.pos(cp.abs(z) - self.l1_ratio * t)) <= (1 - self.l1_ratio) * t
+
+# %% ../../nbs/unambiguous/01_norms.ipynb #6b58904b
+def check_norm(norm: Norm, n: int) -> None:
+    """Raise `AssertionError` unless the four methods of `norm` agree on vectors of length `n`."""
+    import cvxpy as cp
+
+    x, assert_close = cp.Variable(n), np.testing.assert_allclose
+    dense = np.random.default_rng(0).normal(size=n)
+    for compute_norm, ball in [(norm.dual, norm.at_most), (norm.value, norm.dual_at_most)]:
+        assert_close(compute_norm(np.zeros(n)), 0)
+        for z in [dense, np.eye(n)[0], np.ones(n)]:
+            maximum = cp.Problem(cp.Maximize(z @ x), [ball(x, 2.0)]).solve(solver="CLARABEL")
+            assert_close(2 * compute_norm(z), maximum, rtol=1e-6)
+            assert_close(compute_norm(-1e-9 * z), 1e-9 * compute_norm(z), rtol=1e-9)

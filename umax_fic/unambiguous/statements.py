@@ -47,20 +47,25 @@ def solve_problem(objective: Any, constraints: list[Any]) -> bool:
 def _bound_residual(S: SolutionSet, residual: Any) -> Any:
     return S.noise.at_most(residual, S.alpha2) if S.alpha2 > 0 else residual == 0
 
-# %% ../../nbs/unambiguous/03_statements.ipynb #918752a0
+# %% ../../nbs/unambiguous/03_statements.ipynb #cd57d2ea
 def sparsest(S: SolutionSet) -> Floats:
     """The mechanism of least prior norm that fits to `alpha2`, whatever `alpha1` is (Eq. 2)."""
-    U, x_unit, _ = _rescale_set(replace(S, alpha1=0.0))
+    unit_set, x_unit, _ = _rescale_set(replace(S, alpha1=0.0))
     x, bound = cp.Variable(S.A.shape[1]), cp.Variable()
-    constraints = [U.prior.at_most(x, bound), _bound_residual(U, U.A @ x - U.b)]
+    constraints = [
+        unit_set.prior.at_most(x, bound),
+        _bound_residual(unit_set, unit_set.A @ x - unit_set.b),
+    ]
     if solve_problem(cp.Minimize(bound), constraints):
         return np.asarray(x.value * x_unit)
-    if solve_problem(cp.Minimize(bound), [U.noise.at_most(U.A @ x - U.b, bound)]):
+    if solve_problem(
+        cp.Minimize(bound), [unit_set.noise.at_most(unit_set.A @ x - unit_set.b, bound)]
+    ):
         if (required := S.misfit(np.asarray(x.value) * x_unit)) > S.alpha2:
             raise _build_empty_set_error("alpha2", S.alpha2, required)
     raise ConvergenceError("CVXPY could not find the sparsest mechanism.")
 
-# %% ../../nbs/unambiguous/03_statements.ipynb #3cf1392c
+# %% ../../nbs/unambiguous/03_statements.ipynb #fa5a7177
 def _build_empty_set_error(name: str, value: float, required: float) -> InputError:
     advice = f"Raise `{name}` to at least {required * (1 + 1e-7):.8g}."  # 8 digits, rounded up
     return InputError(f"The solution set is empty at `{name}={value:.8g}`. {advice}")
@@ -75,21 +80,28 @@ def _diagnose_failure(S: SolutionSet) -> Exception:
 
 def shortest(S: SolutionSet) -> Floats:
     """The member of least Euclidean length: an elastic net (Eq. 6)."""
-    U, x_unit, _ = _rescale_set(S)
+    unit_set, x_unit, _ = _rescale_set(S)
     x = cp.Variable(S.A.shape[1])
-    constraints = [U.prior.at_most(x, U.alpha1), _bound_residual(U, U.A @ x - U.b)]
+    constraints = [
+        unit_set.prior.at_most(x, unit_set.alpha1),
+        _bound_residual(unit_set, unit_set.A @ x - unit_set.b),
+    ]
     if not solve_problem(cp.Minimize(cp.norm(x)), constraints):
         raise _diagnose_failure(S)
     return np.asarray(x.value * x_unit)
 
-# %% ../../nbs/unambiguous/03_statements.ipynb #983cb048
+# %% ../../nbs/unambiguous/03_statements.ipynb #4dec3f76
 def support(S: SolutionSet, c: Floats) -> tuple[Floats, Floats]:
     """The member `x` of highest score `c @ x`, and the `y` that proves it (Eq. 12 and 13)."""
-    U, x_unit, b_unit = _rescale_set(S)
+    unit_set, x_unit, b_unit = _rescale_set(S)
     c_unit = S.prior.dual(c) or 1.0
     x, residual = cp.Variable(len(c)), cp.Variable(len(S.b))
-    definition = U.A @ x - U.b == residual
-    constraints = [U.prior.at_most(x, U.alpha1), _bound_residual(U, residual), definition]
+    definition = unit_set.A @ x - unit_set.b == residual
+    constraints = [
+        unit_set.prior.at_most(x, unit_set.alpha1),
+        _bound_residual(unit_set, residual),
+        definition,
+    ]
     if not solve_problem(cp.Maximize(c / c_unit @ x), constraints):
         raise _diagnose_failure(S)
     return np.asarray(x.value) * x_unit, definition.dual_value * c_unit * x_unit / b_unit
@@ -115,15 +127,15 @@ def _build_dual_bound(S: SolutionSet, c: Any, y: Any) -> tuple[Any, list[Any]]:
         *([S.noise.dual_at_most(y, lambda2)] if S.alpha2 > 0 else []),
     ]
 
-# %% ../../nbs/unambiguous/03_statements.ipynb #9d3d755b
+# %% ../../nbs/unambiguous/03_statements.ipynb #03c3a95c
 def solve_umax(
     S: SolutionSet, anchor: Floats, eps: float, eta: float = 0.0, *, least_norm: bool = False
 ) -> UmaxSolution:
     """Solve Eq. 16. If `least_norm`, return the optimal `c` of least Euclidean norm."""
-    U, x_unit, b_unit = _rescale_set(S)
+    unit_set, x_unit, b_unit = _rescale_set(S)
     c, y, y_prime = cp.Variable(len(anchor)), cp.Variable(len(S.b)), cp.Variable(len(S.b))
-    high, upper_constraints = _build_dual_bound(U, c, y)
-    low, lower_constraints = _build_dual_bound(U, -c, y_prime)
+    high, upper_constraints = _build_dual_bound(unit_set, c, y)
+    low, lower_constraints = _build_dual_bound(unit_set, -c, y_prime)
     width_constraint = high + low <= eps / x_unit
     objective = c @ (anchor / x_unit) - (cp.norm(c, 1) * (eta / x_unit) if eta else 0)
     conditions = [width_constraint, *upper_constraints, *lower_constraints, cp.norm(c) <= 1]
