@@ -195,12 +195,18 @@ def test_region_table_does_not_repeat_a_features_name():
     assert "feature" in build_region_table(weights, regions, pd.DataFrame({"feature": [*"cd"]}))
 
 
+def get_slice_pixels(figure, index=-1):
+    return np.asarray(figure.axes[index].images[0].get_array(), int)
+
+
 @pytest.mark.parametrize("is_recorded", [True, False])
 def test_lesion_overlap_counts_scans(is_recorded):
     masks = np.random.default_rng(0).random((30, 25)) < 0.3
     grid = Grid(np.ones((5, 5, 1), bool), np.eye(4), mean=masks.mean(0), binary=is_recorded)
-    drawn = plot_lesion_counts(VolumeSpace(grid), 30).axes[-1].images[-1].get_array()
-    np.testing.assert_allclose(np.sort(drawn.compressed()), np.sort(masks.sum(0)), rtol=1e-5)
+    pixels = get_slice_pixels(plot_lesion_counts(VolumeSpace(grid), 30))
+    counts = masks.sum(0)
+    expected = np.rint(255 * mpl.colormaps["viridis"](counts / counts.max())[:, :3])
+    assert set(map(tuple, pixels.reshape(-1, 3))) == {*map(tuple, expected), (255, 255, 255)}
 
 
 def test_left_hemisphere_lesions_are_drawn_on_the_left_of_the_template():
@@ -210,9 +216,9 @@ def test_left_hemisphere_lesions_are_drawn_on_the_left_of_the_template():
     grid = Grid(mask, template.affine, mean=np.full(mask.sum(), 0.5), binary=True)
     check_journal_format(figure := plot_lesion_counts(VolumeSpace(grid), 10))
     assert "MNI152" in figure.caption
-    image = figure.axes[-1].images[-1]
-    columns = np.linspace(*image.get_extent()[:2], image.get_array().shape[1])
-    assert columns[image.get_array().filled(0).any(0)].max() < -20
+    for pixels in np.array_split(get_slice_pixels(figure), map_brains.SLICE_COUNT, axis=1):
+        columns = np.flatnonzero(np.ptp(pixels, axis=2).any(0))  # the anatomy is grey
+        assert 0 < columns.max() < 0.4 * pixels.shape[1]
 
 
 @pytest.mark.parametrize(
@@ -223,10 +229,9 @@ def test_a_single_voxel_is_visible_on_any_grid(shape, angle):
     affine, count = nib.affines.from_matvec(rotation * [-3, 3, 4], [5, -8, 2]), np.prod(shape)
     space = VolumeSpace(Grid(np.ones(shape, bool), affine, mean=np.linspace(-1, 1, count)))
     figure = plot_maps(space, {"map": -np.eye(count)[3], "empty": np.zeros(count)}, "weight")
-    assert (
-        min(image.get_array().filled(0).min() for image in figure.findobj(mpl.image.AxesImage))
-        == -1
-    )
+    expected = np.rint(255 * np.array(mpl.colormaps["RdBu_r"](0.0)[:3]))
+    is_drawn = [(get_slice_pixels(figure, k) == expected).all(axis=2).any() for k in (-2, -1)]
+    assert is_drawn == [True, False]
 
 
 def test_a_surface_view_shows_the_nearer_side():

@@ -5,7 +5,9 @@
 # %% auto #0
 __all__ = ['app']
 
-# %% ../../nbs/cli/10_app.ipynb #2c71b1f2
+# %% ../../nbs/cli/10_app.ipynb #72cc428b
+import atexit
+import gc
 from typing import Annotated, Any
 
 import typer
@@ -20,6 +22,7 @@ class _Group(TyperGroup):
     def main(self, *arguments: Any, **options: Any) -> Any:
         """Leave patterns to the readers: on Windows, typer would expand quoted ones too."""
         options["windows_expand_args"] = False
+        atexit.register(gc.freeze)  # skips the final scan of every object, which takes a second
         return super().main(*arguments, **options)
 
 

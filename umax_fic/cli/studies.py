@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['commands']
 
-# %% ../../nbs/cli/02_studies.ipynb #eb036ee6
+# %% ../../nbs/cli/02_studies.ipynb #dcf621df
 import shutil
 from pathlib import Path
 from typing import Annotated, Any
@@ -16,6 +16,7 @@ from typer import Option
 from .base import Command, OverwriteFlag, handle_errors, print_message
 from .flags import add_option_flags, get_flag
 from ..core.errors import ErrorCollector
+from ..core.garbage_collection import pause_garbage_collection
 from ..core.options import list_options
 from ..studies.biomarker.config import BiomarkerConfig
 from ..studies.config_file import read_config_file
@@ -71,7 +72,7 @@ def _run_study(context: typer.Context, config: Any, plan_study: Any, run_study: 
     else:
         _save_study(run_study(**vars(config)), Path(out), overwrite)
 
-# %% ../../nbs/cli/02_studies.ipynb #6e1c65eb
+# %% ../../nbs/cli/02_studies.ipynb #e3f0aa2d
 @commands.command("map", cls=Command, context_settings={"allow_extra_args": True})
 @add_option_flags(list_options(BiomarkerConfig))
 def _run_map(
@@ -91,8 +92,9 @@ def _run_map(
     with handle_errors(context):
         options = _collect_options(context, BiomarkerConfig, options)
 
-        from umax_fic.studies.biomarker.pipeline import biomarker_study
-        from umax_fic.studies.biomarker.plan import plan_biomarker_study
+        with pause_garbage_collection():
+            from umax_fic.studies.biomarker.pipeline import biomarker_study
+            from umax_fic.studies.biomarker.plan import plan_biomarker_study
 
         checkpoint = None
         if out and options.get("permutations") and not dry_run and "checkpoint" not in options:
@@ -102,7 +104,7 @@ def _run_map(
         if checkpoint:
             shutil.rmtree(checkpoint, ignore_errors=True)
 
-# %% ../../nbs/cli/02_studies.ipynb #483b95eb
+# %% ../../nbs/cli/02_studies.ipynb #53dff52a
 @commands.command("graph", cls=Command)
 @add_option_flags(list_options(GraphConfig))
 def _run_graph(
@@ -117,12 +119,13 @@ def _run_graph(
     with handle_errors(context):
         options = _collect_options(context, GraphConfig, options)
 
-        from umax_fic.studies.graph.pipeline import graph_study
-        from umax_fic.studies.graph.plan import plan_graph_study
+        with pause_garbage_collection():
+            from umax_fic.studies.graph.pipeline import graph_study
+            from umax_fic.studies.graph.plan import plan_graph_study
 
         _run_study(context, GraphConfig(**options), plan_graph_study, graph_study)
 
-# %% ../../nbs/cli/02_studies.ipynb #75116f22
+# %% ../../nbs/cli/02_studies.ipynb #b1475c95
 @commands.command("demo", cls=Command)
 def _run_demo(
     context: typer.Context,
@@ -133,9 +136,10 @@ def _run_demo(
 ) -> None:
     """Run both studies on small simulated data, offline."""
     with handle_errors(context):
-        from umax_fic.io.result_store import MANIFEST, check_output_directory
-        from umax_fic.studies.biomarker.demo import run_map_demo
-        from umax_fic.studies.graph.demo import run_graph_demo
+        with pause_garbage_collection():
+            from umax_fic.io.result_store import MANIFEST, check_output_directory
+            from umax_fic.studies.biomarker.demo import run_map_demo
+            from umax_fic.studies.graph.demo import run_graph_demo
 
         studies: dict[Path, Any] = {out / "map": run_map_demo, out / "graph": run_graph_demo}
         existing = [

@@ -7,7 +7,7 @@ __all__ = ['MAX_PANEL_EDGES', 'LABEL_X_MM', 'LABEL_SPACING_MM', 'LABEL_MARGIN', 
            'get_arrow_mask', 'select_drawn_edges', 'apply_effect_weights', 'panels', 'get_located_mask',
            'has_mni_coordinates', 'glass_graph', 'plot_circle_graph', 'embed_graph_viewer']
 
-# %% ../../nbs/report/20_graph_brains.ipynb #817d3b4f
+# %% ../../nbs/report/20_graph_brains.ipynb #bf1ed07c
 import re
 from collections.abc import Mapping
 
@@ -21,6 +21,7 @@ from matplotlib.patches import FancyArrowPatch
 
 from ..core.arrays import Bools, Floats
 from ..graphs.network_tests import MIN_FOCUS_WEIGHT
+from .brain_views import add_glass_brain
 from umax_fic.report.style import (
     GREY,
     PALETTE,
@@ -105,7 +106,7 @@ def _add_legend(figure: Figure, regions: pd.DataFrame) -> None:
         handles += [Line2D([], [], ls="", marker="o", mfc=_FOCUS, mec="k", label="focus region")]
     figure.legend(handles=handles, loc="lower center", ncols=3)
 
-# %% ../../nbs/report/20_graph_brains.ipynb #6956a5ef
+# %% ../../nbs/report/20_graph_brains.ipynb #ad9dae2d
 def get_located_mask(regions: pd.DataFrame) -> Bools:
     """Which `regions` have coordinates that fit the MNI brain."""
     xyz = regions[["x", "y", "z"]].to_numpy(float)
@@ -141,23 +142,18 @@ def _label_regions(ax: Axes, regions: pd.DataFrame) -> None:
 @apply_report_style
 def glass_graph(drawn: Mapping[str, pd.DataFrame], regions: pd.DataFrame) -> JournalFigure:
     """A row of three glass brains for each of the `drawn` panels, with nodes at the `regions`."""
-    from nilearn.plotting import plot_glass_brain
-
     regions, height = regions[get_located_mask(regions)], 2.3 * len(drawn) + 0.3
     figure, xyz = create_figure(height, layout=None), regions[["x", "y", "z"]].to_numpy(float)
     is_focus = get_focus_mask(regions)
     labelled = np.flatnonzero(is_focus & ~regions["empty"] & (is_focus.sum() <= 8))
     for row, (title, edges) in enumerate(drawn.items(), 1):
         box = (0, 1 - 2.3 * row / height, 1 - LABEL_MARGIN * bool(len(labelled)), 2.12 / height)
-        axes, edges = figure.add_axes(box), _select_edges_within(edges, regions)
-        options = {"alpha": 0.3, "colorbar": False, "annotate": False}
-        display = plot_glass_brain(None, figure=figure, axes=axes, **options)
-        display.annotate(size=7)
-        views = display.axes
+        edges = _select_edges_within(edges, regions)
+        views = add_glass_brain(figure, box, "xyz", 0.3, 7)
         for axis, direction in enumerate("xyz"):
-            _draw_graph(views[direction].ax, np.delete(xyz, axis, axis=1), regions, edges)
+            _draw_graph(views[direction], np.delete(xyz, axis, axis=1), regions, edges)
         figure.text(0.01, box[1] + box[3], title, weight="bold", va="bottom")
-        _label_regions(views["z"].ax, regions.iloc[labelled])
+        _label_regions(views["z"], regions.iloc[labelled])
     _add_legend(figure, regions)
     return figure
 

@@ -7,7 +7,7 @@ __all__ = ['PALETTE', 'GREY', 'SIGNED', 'POSITIVE', 'NEGATIVE', 'STYLE', 'SINGLE
            'PRINT_DPI', 'P', 'use_style', 'report_style', 'JournalFigure', 'create_figure', 'apply_report_style',
            'truncate_name']
 
-# %% ../../nbs/report/00_style.ipynb #67a16a72
+# %% ../../nbs/report/00_style.ipynb #d461d075
 import io
 from collections.abc import Callable
 from contextlib import AbstractContextManager
@@ -20,6 +20,8 @@ from matplotlib.backends.backend_agg import FigureCanvasAgg
 from matplotlib.figure import Figure
 from matplotlib.rcsetup import cycler
 from matplotlib.ticker import AutoLocator
+
+from .fonts import get_font_families
 
 # %% ../../nbs/report/00_style.ipynb #9dfb3ab3
 PALETTE = ["#0072B2", "#D55E00", "#009E73", "#E69F00", "#CC79A7", "#56B4E9", "#000000", "#F0E442"]
@@ -39,7 +41,7 @@ STYLE: dict[Any, Any] = {
     "savefig.bbox": "tight",
 }
 
-# %% ../../nbs/report/00_style.ipynb #ffaeb7c6
+# %% ../../nbs/report/00_style.ipynb #8d5e57bc
 _REPORT_STYLE: dict[Any, Any] = {
     "text.parse_math": False,
     "text.usetex": False,
@@ -67,9 +69,9 @@ def use_style() -> None:
 
 def report_style() -> AbstractContextManager[None]:
     """The same style for one block, at print size and with users' text drawn literally."""
-    return mpl.rc_context(STYLE | _REPORT_STYLE)
+    return mpl.rc_context(STYLE | _REPORT_STYLE | {"font.family": get_font_families()})
 
-# %% ../../nbs/report/00_style.ipynb #7d4bc18f
+# %% ../../nbs/report/00_style.ipynb #0d47591b
 SINGLE_COLUMN, DOUBLE_COLUMN = 89 / 25.4, 183 / 25.4  # inches
 SCREEN_DPI, PRINT_DPI = 150, 300
 P = ParamSpec("P")
@@ -87,7 +89,12 @@ class JournalFigure(Figure):
 
     def to_png(self) -> bytes:
         """The figure as a PNG for the screen."""
-        return self._encode_image(format="png", dpi=SCREEN_DPI, metadata={"Software": None})
+        return self._encode_image(
+            format="png",
+            dpi=SCREEN_DPI,
+            metadata={"Software": None},
+            pil_kwargs={"compress_level": 3},
+        )
 
     def to_pdf(self) -> bytes:
         """The figure as a vector PDF, with TrueType fonts, images at `PRINT_DPI` and no date."""

@@ -6,7 +6,7 @@
 __all__ = ['P', 'Config', 'Result', 'accept_config_fields', 'MissingFigureError', 'require_figure_data', 'document_figure',
            'StudyResult']
 
-# %% ../../nbs/studies/00_base.ipynb #6207e27d
+# %% ../../nbs/studies/00_base.ipynb #f671a344
 import inspect
 import os
 from abc import ABC, abstractmethod
@@ -17,6 +17,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, ClassVar, ParamSpec, Self, TypeVar
 
 from ..core.errors import InputError
+from ..core.garbage_collection import pause_garbage_collection
 from ..core.options import format_parameters, list_options
 from umax_fic.io.result_store import (
     FIGURE_DIRECTORY,
@@ -82,7 +83,7 @@ def document_figure(method: Callable[P, Result]) -> Callable[P, Result]:
     method.__doc__ = "\n\n".join(sections)
     return method
 
-# %% ../../nbs/studies/00_base.ipynb #ceafaa18
+# %% ../../nbs/studies/00_base.ipynb #1fe6717b
 class _ReportSource(ABC):
     """The figures and the report of a result."""
 
@@ -103,6 +104,7 @@ class _ReportSource(ABC):
         return figures
 
     @cached_property
+    @pause_garbage_collection()
     def _rendered_files(self) -> dict[str, str | bytes]:
         figures = self._draw_figures()
         if "report" not in vars(self):
@@ -111,6 +113,7 @@ class _ReportSource(ABC):
         return {"report.html": self.report, **pdfs}
 
     @cached_property
+    @pause_garbage_collection()
     def report(self) -> str:
         """The report, as one self-contained HTML page."""
         return self._render_report(self._draw_figures())
