@@ -15,7 +15,6 @@ from umax_fic.brain.repeats import find_duplicate_images
 from umax_fic.brain.volume.grid import Grid
 from umax_fic.core.errors import InputError
 from umax_fic.io.nifti import open_image
-from umax_fic.io.outliers import find_implausible_values
 
 COUNT = 60
 AFFINE = np.diag([4.0, 4.0, 4.0, 1.0])

@@ -5,7 +5,8 @@
 # %% auto #0
 __all__ = ['InputOptions']
 
-# %% ../../nbs/brain/21_input_options.ipynb #49e87770
+# %% ../../nbs/brain/21_input_options.ipynb #7569419f
+from collections.abc import Sequence
 from dataclasses import KW_ONLY, MISSING, dataclass
 from typing import Any, Literal
 
@@ -53,7 +54,7 @@ class _InputFiles:
         is_for_prediction=True,
     )
 
-# %% ../../nbs/brain/21_input_options.ipynb #e1a0454b
+# %% ../../nbs/brain/21_input_options.ipynb #7f21aaec
 @dataclass(frozen=True, eq=False, kw_only=True)
 class InputOptions(_InputFiles, SeriesOptions):
     """The inputs of a biomarker study, and how to read them."""
@@ -61,12 +62,26 @@ class InputOptions(_InputFiles, SeriesOptions):
     id_column: str | None = declare_option(
         None, "The column of IDs, if it is not found by its name.", "COLUMN", is_for_prediction=True
     )
+    missing_codes: Sequence[str] | None = declare_option(
+        None,
+        "Cells that mean no value in the participants and feature tables.",
+        "CODE",
+        flag="--missing-code",
+    )
+    measure: (
+        Literal["correlation", "fisher-z", "covariance", "structural", "tangent", "other"] | None
+    ) = declare_option(
+        None, "What the connectomes hold. By default their values decide.", is_for_prediction=True
+    )
+    cut_scans: bool = declare_option(
+        True, "Cut series to a common length where their length goes with the target."
+    )
     mask: Any = declare_option(
         None, "Analyse only these voxels.", "IMG", accepts="path, image or masker"
     )
     resolution: float | None = declare_option(None, "Resample to voxels of this size in mm.", "MM")
     zeros: Literal["data", "missing"] | None = declare_option(
-        None, "What a zero means. By default it is judged from the images."
+        None, "What a zero means. By default it is judged from the images or tables."
     )
     control_volume: bool = declare_option(True, "For lesion masks: make lesion volume a confound.")
     min_overlap: int = declare_option(

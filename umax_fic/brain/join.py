@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['ScanJoin', 'join_scans']
 
-# %% ../../nbs/brain/08_join.ipynb #4325f643
+# %% ../../nbs/brain/08_join.ipynb #fc577cb4
 import os
 import re
 from collections import Counter, defaultdict
@@ -16,10 +16,11 @@ from typing import Any
 
 import pandas as pd
 
-from .features.base import FeatureReader, NamedSource, ScanEntry
+from .features.base import FeatureReader, NamedSource, Note, ScanEntry
 from ..core.errors import ErrorCollector, InputError
 from ..core.messages import format_truncated_list
 from ..io.limits import MAX_SUBJECTS
+from ..io.spec import Guess, Problem
 from umax_fic.io.subject_matching import (
     SESSION_NAMES,
     derive_ids_from_paths,
@@ -28,7 +29,7 @@ from umax_fic.io.subject_matching import (
 )
 from ..io.tables import find_column, has_column, read_text_column
 
-# %% ../../nbs/brain/08_join.ipynb #26e1e02f
+# %% ../../nbs/brain/08_join.ipynb #822e7569
 @dataclass
 class ScanJoin:
     """The scans of a study, the excluded subjects with reasons, and the errors."""
@@ -36,17 +37,23 @@ class ScanJoin:
     reader: FeatureReader = field(init=False, repr=False)  # set by `join_scans`
     entries: list[ScanEntry] = field(default_factory=list)
     dropped: list[tuple[str, str]] = field(default_factory=list)
-    notes: list[str] = field(default_factory=list)
+    notes: list[Note] = field(default_factory=list)
     problems: ErrorCollector = field(default_factory=ErrorCollector)
     lines: list[int] = field(default_factory=list)  # the rows with a scan, readable or not
+    invalid: list[tuple[int, Problem]] = field(default_factory=list)  # with the row of each
+
+    def reject_scan(self, subject: str, line: int, reason: str) -> None:
+        """Leave out a subject's scan because it is invalid."""
+        self.lines.append(line)
+        self.invalid.append((line, Problem("subject", subject, reason)))
 
     def add_scan(self, subject: str, line: int, source: Any) -> None:
         """Check the header of a subject's scan, and keep it."""
-        self.lines.append(line)
         try:
             self.entries.append(ScanEntry(subject, line, self.reader.open_scan(subject, source)))
+            self.lines.append(line)
         except InputError as error:
-            self.problems.append(f"{subject}: {error}")
+            self.reject_scan(subject, line, str(error))
 
     @property
     def column_hint(self) -> str:
@@ -62,7 +69,7 @@ def _check_scan_count(count: int) -> None:
             "them, and score the others with `predict`."
         )
 
-# %% ../../nbs/brain/08_join.ipynb #0ad2d7b9
+# %% ../../nbs/brain/08_join.ipynb #66b8f31e
 def _join_by_order(join: ScanJoin, ids: pd.Series, sources: list[Any], stack: Any) -> None:
     count, noun = stack.count if stack else len(sources), join.reader.scan_noun
     summary = f"{stack.name} has {count} volumes" if stack else f"There are {count} {noun}s"
@@ -71,7 +78,8 @@ def _join_by_order(join: ScanJoin, ids: pd.Series, sources: list[Any], stack: An
             f"{summary} and the table has {len(ids)} rows. They are joined by order, so give "
             "one row for each, with n/a as the target of any to leave out."
         )
-    join.notes.append(f"{summary} and no IDs: they are assumed to be in the order of the table.")
+    text = f"{summary} and no IDs: they are assumed to be in the order of the table."
+    join.notes.append(Guess("join", text, join.reader.parameter))
     for k, (line, subject) in enumerate(zip(ids.index, ids, strict=True)):
         if stack:
             join.lines.append(line)
@@ -98,7 +106,7 @@ def _join_by_column(join: ScanJoin, ids: pd.Series, table: pd.DataFrame, column:
             join.problems.append(f"{path} is the {noun} of {names}: give each their own.")
     join.notes.append(f"{noun.capitalize()}s are named by the column '{column}'.")
 
-# %% ../../nbs/brain/08_join.ipynb #6e169204
+# %% ../../nbs/brain/08_join.ipynb #cd483373
 _SCAN_COLUMNS = (
     *SESSION_NAMES,
     "run",
@@ -132,16 +140,18 @@ def _join_by_id(
             f"No ID of {table.attrs['source']} ({format_truncated_list(ids, 3)}) is in the name of "
             f"any {noun} ({format_truncated_list(sources, 2)}). Check `id_column`{hint}."
         )
-    for label, name in zip(derive_ids_from_paths(unmatched), unmatched, strict=True):
-        join.dropped.append((label, f"no row in the table for {os.path.basename(name)}"))
+    for label in derive_ids_from_paths(unmatched):
+        join.dropped.append((label, "no row in the table"))
     for subject, rows in ids.groupby(ids):
         names, lines = sorted(files.get(str(subject), [])), list(rows.index)
         visits = {tuple(_VISIT.findall(name)) for name in names}
         listing, has_sessions = format_truncated_list(names, 4), names and len(lines) > 1
         if len(names) > len(lines) and not (repeated and len(visits) == len(names)):
-            join.problems.append(
-                f"{subject} has {len(names)} {noun}s: {listing}. Narrow the pattern; or, "
-                f"for sessions (ses-1, ses-2), pass `groups='{id_column}'`."
+            fix = (
+                f"Narrow the pattern; or, for sessions (ses-1, ses-2), pass `groups='{id_column}'`."
+            )
+            join.reject_scan(
+                str(subject), lines[0], f"{len(names)} {noun}s match: {listing}. {fix}"
             )
             continue
         paired = _match_sessions(table, lines, names) if has_sessions else lines[:1] * len(names)
@@ -149,27 +159,35 @@ def _join_by_id(
             join.dropped += [(str(subject), f"no {noun}") for line in lines if line not in paired]
             for line, name in zip(paired, names, strict=True):
                 join.add_scan(str(subject), line, sources[name])
-        elif repeated:
-            join.problems.append(
-                f"{subject} has {len(lines)} rows, and nothing says which goes with {listing}. "
-                f"Add a column 'session' whose values are in each {noun}'s name{hint}."
+        else:
+            reason = (
+                f"it has {len(lines)} rows, and nothing says which goes with {listing}. Add a "
+                f"column 'session' whose values are in each {noun}'s name{hint}."
             )
-    join.notes.append(f"Each {noun} was joined to the column '{id_column}' by its name.")
+            join.reject_scan(str(subject), lines[0], reason)
+    text = f"Each {noun} was joined to the column '{id_column}' by its name."
+    join.notes.append(Guess("join", text, "id_column"))
 
-# %% ../../nbs/brain/08_join.ipynb #7d0dd98b
-def _read_table_ids(join: ScanJoin, table: pd.DataFrame, repeated: bool) -> pd.Series:
+# %% ../../nbs/brain/08_join.ipynb #bf11b7af
+def _read_table_ids(table: pd.DataFrame) -> pd.Series:
     if "id" not in table.attrs:
         return pd.Series([f"row-{k + 1}" for k in range(len(table))], table.index, dtype=object)
     ids = read_text_column(table, table.attrs["id"])
-    ids = ids.where(ids.notna(), [f"line {line}" for line in table.index])
-    for subject, count in Counter(ids).items():
-        if count > 1 and not repeated:
-            join.problems.append(
-                f"{table.attrs['source']}: {subject} is on lines "
-                f"{format_truncated_list(ids.index[ids == subject])}. "
-                f"Keep one; or, for repeated measures, pass `groups='{table.attrs['id']}'`."
-            )
-    return ids
+    return ids.where(ids.notna(), [f"line {line}" for line in table.index])
+
+
+def _reject_repeated_ids(join: ScanJoin, table: pd.DataFrame) -> None:
+    ids = _read_table_ids(table)
+    repeated = set(ids[ids.duplicated()]) & set(ids[join.lines])
+    join.entries = [entry for entry in join.entries if entry.id not in repeated]
+    join.invalid = [item for item in join.invalid if item[1].subject not in repeated]
+    for subject in sorted(repeated, key=get_id_sort_key):
+        lines = ids.index[ids == subject]
+        reason = (
+            f"it is on lines {format_truncated_list(lines)} of {table.attrs['source']}. Keep one; "
+            f"or, for repeated measures, pass `groups='{table.attrs['id']}'`."
+        )
+        join.reject_scan(subject, lines[0], reason)
 
 
 def join_scans(table: pd.DataFrame | None, reader: FeatureReader, repeated: bool) -> ScanJoin:
@@ -181,6 +199,8 @@ def join_scans(table: pd.DataFrame | None, reader: FeatureReader, repeated: bool
     join.reader = reader
     with join.problems.collect_errors():
         (_join_parts if reader.parts else _fill_join)(join, table, repeated)
+    if table is not None and not repeated:
+        _reject_repeated_ids(join, table)
     join.entries.sort(key=lambda scan: (get_id_sort_key(scan.id), scan.source.name, scan.volume))
     return join
 
@@ -192,6 +212,7 @@ def _join_parts(join: ScanJoin, table: pd.DataFrame | None, repeated: bool) -> N
         join.problems += part.problems
         join.notes += part.notes
         join.lines += part.lines
+        join.invalid += part.invalid
         known = {name for name, _ in join.dropped}
         join.dropped += [row for row in part.dropped if row[0] not in known]
         counts = Counter[Any]()
@@ -203,13 +224,13 @@ def _join_parts(join: ScanJoin, table: pd.DataFrame | None, repeated: bool) -> N
             join.entries.append(
                 ScanEntry(first.id, first.line, NamedSource(first.source.name, [first, *others]))
             )
-        elif first.id not in dict(join.dropped):
+        elif first.id not in dict(join.dropped) and first.line not in dict(join.invalid):
             join.dropped.append((first.id, f"not in all of {join.reader.parameter}"))
 
-# %% ../../nbs/brain/08_join.ipynb #59543496
+# %% ../../nbs/brain/08_join.ipynb #b8d43219
 def _fill_join(join: ScanJoin, table: pd.DataFrame | None, repeated: bool) -> None:
     reader, noun = join.reader, join.reader.scan_noun
-    inputs, ids = reader.inputs, None if table is None else _read_table_ids(join, table, repeated)
+    inputs, ids = reader.inputs, None if table is None else _read_table_ids(table)
     if table is not None and reader.path_columns and isinstance(inputs, str | None):
         candidates = [inputs] if inputs else reader.path_columns
         column = next((name for name in candidates if has_column(table, name)), None)

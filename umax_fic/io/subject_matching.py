@@ -4,9 +4,9 @@
 
 # %% auto #0
 __all__ = ['ID_NAMES', 'SESSION_NAMES', 'Position', 'find_id_column', 'find_session_column', 'normalise_id', 'get_id_sort_key',
-           'match_ids', 'derive_ids_from_paths']
+           'get_visit_sort_key', 'match_ids', 'derive_ids_from_paths']
 
-# %% ../../nbs/io/01_subject_matching.ipynb #04d4f8cd
+# %% ../../nbs/io/01_subject_matching.ipynb #e54824d6
 import os
 import re
 from collections import Counter, defaultdict
@@ -17,14 +17,11 @@ from pathlib import PurePath
 import pandas as pd
 
 from ..core.errors import InputError
+from ..core.names import get_names, match_name
 from .tables import find_column, has_column, normalise_label
 
-# %% ../../nbs/io/01_subject_matching.ipynb #0b8f9508
-ID_NAMES = (
-    *("participant_id", "subject_id", "sub_id", "subj_id", "src_subject_id", "participant"),
-    *("subject", "subj", "sub", "patient_id", "ptid", "eid", "fsid", "id"),
-)
-SESSION_NAMES = ("session_id", "session", "ses", "visit", "visit_id", "timepoint")
+# %% ../../nbs/io/01_subject_matching.ipynb #5ffcc71f
+ID_NAMES, SESSION_NAMES = get_names("id"), get_names("session")
 
 
 def find_id_column(table: pd.DataFrame, name: str | None = None) -> str | None:
@@ -38,18 +35,24 @@ def find_session_column(table: pd.DataFrame) -> str | None:
     names = (find_column(table, name) for name in SESSION_NAMES if has_column(table, name))
     return next(names, None)
 
-# %% ../../nbs/io/01_subject_matching.ipynb #fc4c6d7a
+# %% ../../nbs/io/01_subject_matching.ipynb #a4412b7f
 @lru_cache(maxsize=2**16)
 def normalise_id(text: str) -> str:
     """An ID without its prefix, padding and case."""
     text = re.sub(r"^(?:[a-z]*sub-|sub(?:j|ject)?[-_ ]?(?=\d))|\.0$", "", normalise_label(text))
-    return re.sub(r"(?<!\d)0+(?=\d)", "", text)
+    text = re.sub(r"(?<!\d)0+(?=\d)", "", text)
+    return re.sub(r"(?<=[^\W\d])[-_ ]|[-_ ](?=[^\W\d])", "", text)  # a BIDS label has none
 
 
 def get_id_sort_key(text: str) -> tuple[list[str], str]:
     """A natural sort key: the numbers in `text` compare numerically."""
     parts = re.split(r"(\d+)", normalise_id(text))
     return [part.zfill(30) if k % 2 else part for k, part in enumerate(parts)], text
+
+
+def get_visit_sort_key(label: str) -> tuple[bool, tuple[list[str], str]]:
+    """A sort key for visits: labels such as "pre" and "baseline" first, then the natural order."""
+    return not match_name("first_visit", label), get_id_sort_key(label)
 
 # %% ../../nbs/io/01_subject_matching.ipynb #484bd255
 _SUFFIX = re.compile(r"(\.(nii|hdr|img|mgz|mgh|gz|bz2|feat|gfeat))+$", re.IGNORECASE)

@@ -6,9 +6,9 @@
 __all__ = ['FilePath', 'TableSource', 'Rows', 'HEADER_SEARCH_ROWS', 'SEPARATOR_SEARCH_ROWS', 'NOT_A_NUMBER', 'read_text',
            'normalise_name', 'normalise_label', 'get_row_width', 'find_table_width', 'split_cells', 'parse_rows',
            'to_text', 'read_rows', 'read_table', 'has_column', 'find_column', 'format_cells', 'read_text_column',
-           'is_number', 'read_numeric_column']
+           'is_number', 'find_text_cells', 'remove_missing_codes', 'read_numeric_column']
 
-# %% ../../nbs/io/00_tables.ipynb #6eeced94
+# %% ../../nbs/io/00_tables.ipynb #0b6b7cfc
 import csv
 import io
 import os
@@ -17,6 +17,7 @@ import unicodedata
 import zlib
 from collections import Counter
 from collections.abc import Iterable, Sequence
+from contextlib import suppress
 from functools import lru_cache
 from pathlib import Path
 from statistics import mode
@@ -30,6 +31,7 @@ from nibabel.openers import Opener
 from ..core.arrays import Floats
 from ..core.errors import InputError
 from ..core.messages import format_truncated_list, suggest_names
+from ..core.names import get_values
 
 # %% ../../nbs/io/00_tables.ipynb #ec79442f
 FilePath = str | os.PathLike[str]
@@ -84,13 +86,14 @@ def _find_header(rows: Rows, expected_names: Sequence[str]) -> tuple[int, bool]:
         return max(lines, key=hits.__getitem__), True
     return next((n for n in lines if get_row_width(head[n]) >= width), lines[0]), False
 
-# %% ../../nbs/io/00_tables.ipynb #9dd02348
+# %% ../../nbs/io/00_tables.ipynb #c01bdaf3
 _SEPARATORS = {"\t": "tabs", ";": "semicolons", ",": "commas", "|": "bars", " ": "spaces"}
 
 
 def split_cells(text: str, separator: str) -> Rows:
     """The stripped cells of each line of `text` that has any."""
     text = re.sub("[\0\u200b\ufeff]", "", text)  # invisible, and left by exports and pasting
+    csv.field_size_limit(max(csv.field_size_limit(), len(text)))  # a wrong separator gives one cell
     reader = csv.reader(io.StringIO(text, newline=""), delimiter=separator, skipinitialspace=True)
     rows = ((reader.line_num, [cell.strip() for cell in row]) for row in reader)
     return {line: cells for line, cells in rows if any(cells)}
@@ -163,7 +166,7 @@ def read_rows(
         raise InputError(f"{path} is empty: check that it is the right file.")
     return rows, description
 
-# %% ../../nbs/io/00_tables.ipynb #870a5c3a
+# %% ../../nbs/io/00_tables.ipynb #36996381
 def read_table(source: TableSource, *, expected_names: Sequence[str] = ()) -> pd.DataFrame:
     """Read delimited text (optionally gzipped), a workbook or a frame as stripped strings.
 
@@ -177,8 +180,7 @@ def read_table(source: TableSource, *, expected_names: Sequence[str] = ()) -> pd
             frame = source.reset_index(names="id")
         cells = [[_format_cell(value) for value in row] for row in frame.astype(object).to_numpy()]
         table = pd.DataFrame(cells, range(1, len(frame) + 1), [*map(_format_cell, frame)], object)
-        table.attrs = {"source": "the table", "form": "a frame"}
-        return table
+        return _describe_table(table, "the table", "a frame")
     rows, form = read_rows(source, expected_names)
     header_line, _ = _find_header(rows, expected_names)
     names = rows[header_line]
@@ -195,7 +197,24 @@ def read_table(source: TableSource, *, expected_names: Sequence[str] = ()) -> pd
     cells = [(row + [""] * len(names))[: len(names)] for row in body.values()]
     table = pd.DataFrame(cells, list(body), names, dtype=object)
     table = table.loc[:, [bool(name) or any(table.iloc[:, k]) for k, name in enumerate(names)]]
-    table.attrs = {"source": str(source), "form": f"{form}, header on line {header_line}"}
+    return _describe_table(table, str(source), f"{form}, header on line {header_line}")
+
+
+def _describe_table(table: pd.DataFrame, source: str, form: str) -> pd.DataFrame:
+    """`table` with its `attrs`, and without a row of descriptions under the header."""
+    head = table.iloc[:HEADER_SEARCH_ROWS, :1000].to_numpy()
+    has_numbers = np.array([[is_number(cell) for cell in row] for row in head[1:]]).reshape(
+        -1, head.shape[1]
+    )
+    numeric = head[:1, has_numbers.any(axis=0)].ravel()
+    if (
+        len(numeric) > 1
+        and all(re.search(r"[^\W\d]{2}", c) and c.lower() not in NOT_A_NUMBER for c in numeric)
+        and len(set(numeric)) > 1
+    ):
+        table, form = table.iloc[1:], f"{form}, with a row of descriptions"
+    marks = "".join(sorted(_find_decimal_marks(head.ravel())))
+    table.attrs = {"source": source, "form": form, "decimal_marks": marks}
     return table
 
 
@@ -205,7 +224,7 @@ def _find_unclosed_quote_line(body: Rows, width: int) -> int | None:
     limit = max(width - 1, 2)  # the number of separators in a full row
     return next((n for n, c in lines if "\n" in c and max(map(c.count, "\t;,")) >= limit), None)
 
-# %% ../../nbs/io/00_tables.ipynb #debc858f
+# %% ../../nbs/io/00_tables.ipynb #ef6e3a94
 def has_column(table: pd.DataFrame, name: str) -> bool:
     """Whether a column has this name, apart from case, spaces and punctuation."""
     return normalise_name(name) in map(normalise_name, table.columns)
@@ -225,7 +244,7 @@ def find_column(table: pd.DataFrame, name: str) -> str:
 
 def format_cells(table: pd.DataFrame, cells: pd.Series) -> str:
     """The first `cells` of a column of `table`, with line numbers and any subject IDs."""
-    ids = table[table.attrs["id"]] if "id" in table.attrs else None
+    ids = table[table.attrs["id"]] if table.attrs.get("id") in table else None
     items = (f"'{c}' (line {n}{'' if ids is None else ', ' + ids[n]})" for n, c in cells.items())
     return format_truncated_list(items, 4)
 
@@ -238,14 +257,34 @@ def read_text_column(table: pd.DataFrame, name: str) -> pd.Series:
         spelling.setdefault(normalise_label(cell), cell)
     return pd.Series([spelling[normalise_label(cell)] for cell in cells], cells.index, dtype=object)
 
-# %% ../../nbs/io/00_tables.ipynb #7707d18e
-NOT_A_NUMBER = {"", "n/a", "na", "nan", "#n/a", "<na>", "null", "none", "."}
+# %% ../../nbs/io/00_tables.ipynb #95ffc17e
+NOT_A_NUMBER: set[str] = set(get_values("missing_text"))
 _THOUSANDS = r"[+-]?[1-9]\d{0,2}[.,]\d{3}"
 
 
 def is_number(cell: str) -> bool:
     """Whether `cell` is a number, with a decimal point or comma."""
     return re.fullmatch(_NUMBER, cell.replace("\N{MINUS SIGN}", "-")) is not None
+
+
+def find_text_cells(cells: pd.Series) -> pd.Series:
+    """The `cells` that are neither a number nor a spelling of "missing"."""
+    return cells[
+        [
+            not (
+                is_number(cell)
+                or cell.lower() in NOT_A_NUMBER
+                or is_number(_remove_thousands_marks(cell))
+            )
+            for cell in cells
+        ]
+    ]
+
+
+def remove_missing_codes(table: pd.DataFrame, codes: Sequence[str]) -> pd.DataFrame:
+    """`table` with an empty cell for each of `codes`, except in its column of IDs."""
+    spellings = {*codes, *(f"{code}.{'0' * k}" for code in codes for k in range(1, 7))}
+    return table.mask(table.isin(spellings) & (table.columns != table.attrs.get("id")), "")
 
 
 def _remove_thousands_marks(cell: str) -> str:
@@ -263,16 +302,21 @@ def _find_decimal_marks(cells: Iterable[str]) -> set[str]:
 def read_numeric_column(table: pd.DataFrame, name: str) -> Floats:
     """A column of numbers, with NaN where one is missing. Any other cell is an error."""
     name = find_column(table, name)
+    with suppress(ValueError):  # the usual case, in which every cell is a plain number
+        if table.attrs.get("decimal_marks") != "," and "_" not in "".join(table[name]):
+            values = table[name].to_numpy().astype(float)
+            if not np.isinf(values).any():
+                return values
     cells = table[name].map(_remove_thousands_marks)
     context = f"{table.attrs.get('source')}: column '{name}'"
     present = cells[[cell.lower() not in NOT_A_NUMBER for cell in cells]]
-    if len(invalid := present[[not is_number(cell) for cell in present]]):
+    if len(invalid := find_text_cells(present)):
         raise InputError(
             f"{context} should hold numbers, but has {format_cells(table, invalid)}. "
             "Write a plain number in each, or n/a."
         )
     if len(ambiguous := present[[bool(re.fullmatch(_THOUSANDS, cell)) for cell in present]]):
-        marks = _find_decimal_marks(present) or _find_decimal_marks(table.to_numpy().ravel())
+        marks = _find_decimal_marks(present) or set(table.attrs.get("decimal_marks", ""))
         decimal = "," if marks == {","} else "."
         if len(ambiguous := ambiguous[[decimal not in cell for cell in ambiguous]]):
             raise InputError(

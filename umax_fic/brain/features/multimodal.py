@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['CODE_STRIDE', 'MultimodalSpace', 'MultimodalReader']
 
-# %% ../../../nbs/brain/features/05_multimodal.ipynb #ca6dac5f
+# %% ../../../nbs/brain/features/05_multimodal.ipynb #db4286fb
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -21,13 +21,13 @@ from umax_fic.brain.features.base import (
     FeatureMatrix,
     FeatureReader,
     FeatureSpace,
+    Note,
     ReadContext,
     Regions,
     ScanEntry,
 )
 from ..repeats import merge_labels
 from ...core.arrays import Floats, Ints, select_prefixed
-from ...core.errors import ErrorCollector
 from ...model_selection.transformers import FeatureTransformer
 from ...unambiguous.dictionaries import Priors
 
@@ -160,7 +160,7 @@ class MultimodalSpace(FeatureSpace):
         sizes = np.array([columns.stop - columns.start for columns in self._slices])
         return np.repeat(np.sqrt(np.log(sizes.max()) / np.log(sizes.clip(10))), sizes)
 
-# %% ../../../nbs/brain/features/05_multimodal.ipynb #287aa49c
+# %% ../../../nbs/brain/features/05_multimodal.ipynb #f75af473
 class MultimodalReader(FeatureReader):
     """Several readers of the same scans."""
 
@@ -178,13 +178,9 @@ class MultimodalReader(FeatureReader):
             self.parts, zip(*(entry.source.data for entry in entries), strict=True), strict=True
         )
 
-    def check_scans(self, entries: Sequence[ScanEntry], context: ReadContext) -> list[str]:
-        errors, notes = ErrorCollector(), []
-        for part, own in self._split_entries(entries):
-            with errors.collect_errors():
-                notes += part.check_scans(own, context)
-        errors.raise_errors()
-        return notes
+    def check_scans(self, entries: Sequence[ScanEntry], context: ReadContext) -> Sequence[Note]:
+        parts = self._split_entries(entries)
+        return [note for part, own in parts for note in part.check_scans(own, context)]
 
     def describe_plan(self) -> list[str]:
         return [line for part in self.parts for line in part.describe_plan()]
@@ -207,4 +203,5 @@ class MultimodalReader(FeatureReader):
             [note for part in parts for note in part.notes],
             merge_labels(labellings) if labellings else None,
             {name: values for part in parts for name, values in part.covariates.items()},
+            {name: values for part in parts for name, values in part.technical.items()},
         )

@@ -59,9 +59,11 @@ def load_feature_space(kind: str, arrays: Mapping[str, NDArray[Any]]) -> Feature
         )
     return FEATURE_SPACES[kind].from_arrays(arrays)
 
-# %% ../../../nbs/brain/features/90_registry.ipynb #117f5773
+# %% ../../../nbs/brain/features/90_registry.ipynb #e85e4427
 _OPTION_USERS = {  # an option that no given input uses is an error, never ignored
-    ("mask", "resolution", "zeros", "mesh"): ["images"],
+    ("mask", "resolution", "mesh"): ["images"],
+    ("zeros",): ["images", "features"],
+    ("measure",): ["connectomes"],
     ("atlas",): ["images", "series"],
     ("select",): ["features", "connectomes", "series"],
     ("regions", "variable"): ["connectomes", "series"],
@@ -114,7 +116,7 @@ def build_reader(options: Mapping[str, Any], errors: ErrorCollector) -> FeatureR
         errors += ["`select` does not apply to a `FeatureReader`."] * bool(options["select"])
         readers.append(copy(options["features"]))  # a reader keeps the state of one study
     elif "features" in given:
-        readers.append(TableReader(options["features"], options["select"]))
+        readers.append(TableReader(options["features"], options["select"], options=options))
     if {"connectomes", "series"} & set(given):
         own: dict[str, Any] = {"select": []} if "features" in given else {}
         own_atlas = {"atlas": None} if has_surfaces else {}
@@ -126,12 +128,13 @@ def build_reader(options: Mapping[str, Any], errors: ErrorCollector) -> FeatureR
             )
     return readers[0] if len(readers) == 1 else MultimodalReader(readers)
 
-# %% ../../../nbs/brain/features/90_registry.ipynb #924413b3
+# %% ../../../nbs/brain/features/90_registry.ipynb #0d451ad4
 def build_scoring_reader(
     space: FeatureSpace, options: Mapping[str, Any], weights: Floats
 ) -> FeatureReader:
     """The reader of new subjects for a map of `space`, from the `options` of `predict`."""
     known = {*INPUT_PARAMETERS, *SERIES_OPTIONS, "series_confounds", "atlas", "labels", "resample"}
+    known |= {"measure", "missing_codes", "id_column"}
     if unknown := sorted(options.keys() - known):
         raise InputError(
             f"`{unknown[0]}` is not an option of predict. {suggest_names(unknown[0], known)}"

@@ -5,12 +5,10 @@
 # %% auto #0
 __all__ = ['BiomarkerPlan', 'check_cohort', 'plan_biomarker_study', 'build_problem_arrays']
 
-# %% ../../../nbs/studies/biomarker/01_plan.ipynb #86872b03
-import re
+# %% ../../../nbs/studies/biomarker/01_plan.ipynb #15b0d645
 from dataclasses import dataclass
 from typing import Any
 
-import numpy as np
 from joblib import effective_n_jobs
 
 from ...brain.cohort import Cohort, CohortPlan, plan_cohort
@@ -19,15 +17,13 @@ from ...brain.subjects import Subjects
 from ...core.errors import InputError
 from ...core.memory import check_memory
 from ...core.messages import format_truncated_list
-from ...io.tables import normalise_name
+from ...io.spec import Guess
 from ...model_selection.splits import Folds
 from .config import BiomarkerConfig
-from ..duration import describe_duration, estimate_map_seconds
 from ...validation.cohort_arrays import CohortArrays, check_design
 from ...validation.confounds import build_confound_design
 from ...validation.harmonisation import SiteHarmoniser
 from ...validation.metrics import compute_residuals
-from ...validation.nested_fits import count_nested_steps
 
 
 @dataclass(frozen=True)
@@ -40,11 +36,15 @@ class BiomarkerPlan:
     warnings: list[str]
     config: BiomarkerConfig
 
+    @property
+    def guesses(self) -> tuple[Guess, ...]:
+        """Each decision about the inputs so far that the user did not state."""
+        return self.cohort.guesses
+
     def describe_inputs(self) -> str:
         """The text of a dry run."""
-        duration = _describe_duration(self.config, self.cohort, self.folds)
         warnings = [f"Warning: {text}" for text in self.warnings]
-        return "\n".join([self.cohort.describe_inputs(), duration, *warnings])
+        return "\n".join([self.cohort.describe_inputs(), *warnings])
 
 
 def check_cohort(cohort: Subjects, folds: Folds) -> list[str]:
@@ -61,31 +61,13 @@ def check_cohort(cohort: Subjects, folds: Folds) -> list[str]:
             f"The target is wholly determined by {format_truncated_list(confounds)}: once it is "
             "removed, the images can do no better than chance. Leave out a confound that restates "
             "the target; if site determines class, these data cannot tell the two apart."
+            + "".join(f" {guess}" for guess in cohort.guesses if guess.topic == "sites")
         )
     return list(dict.fromkeys(warnings))
 
-# %% ../../../nbs/studies/biomarker/01_plan.ipynb #bbd7ccd8
-_SITE_NAME = re.compile("(site|scanner|centre|center)(id|name)?")
-
-
+# %% ../../../nbs/studies/biomarker/01_plan.ipynb #1756fe5a
 def _to_names(names: Any) -> list[str]:
-    return [names] if isinstance(names, str) else list(names or [])
-
-
-def _describe_duration(config: BiomarkerConfig, cohort: CohortPlan, folds: Folds) -> str:
-    """The default study's time, scaled by the shares of its stages: 16 nested fits, 5 resamples."""
-    assert cohort.y is not None
-    problems = cohort.target.split_problems(cohort.y)
-    (target, y), count = problems[0], cohort.n_subjects
-    arrays = CohortArrays(np.empty((count, 0)), y, target, None, cohort.groups, cohort.sites)
-    nested_share = 0.6 * count_nested_steps(arrays, folds, config.inner_folds) / 16
-    share = (0.15 + nested_share + 0.05 * config.resamples) * (1 if config.baselines else 0.7)
-    seconds = sum(
-        estimate_map_seconds(count, part.feature_count, part.has_tangent_step)
-        for part in cohort.reader.parts or [cohort.reader]
-    )
-    total = len(problems) * seconds * (share + 0.6 * nested_share * config.permutations)
-    return describe_duration(total, effective_n_jobs(config.jobs))
+    return [names] if isinstance(names, str | int | float) else list(names or [])
 
 
 def plan_biomarker_study(config: BiomarkerConfig) -> BiomarkerPlan:
@@ -93,11 +75,6 @@ def plan_biomarker_study(config: BiomarkerConfig) -> BiomarkerPlan:
     errors = config.check_options()
     fold_count = 2 if errors or config.leave_site_out else config.folds
     folds: Folds = "sites" if config.leave_site_out and config.sites else fold_count
-    confounds, categorical = _to_names(config.confounds), _to_names(config.categorical)
-    site_names = [
-        name for name in confounds + categorical if _SITE_NAME.fullmatch(normalise_name(name))
-    ]
-    sites = config.sites or next(iter(site_names), None)
     with errors.collect_errors():
         cohort = plan_cohort(
             config.participants,
@@ -106,15 +83,19 @@ def plan_biomarker_study(config: BiomarkerConfig) -> BiomarkerPlan:
             positive=config.positive,
             classes=_to_names(config.classes),
             ordered=config.ordered,
-            confounds=confounds,
-            categorical=categorical + _to_names(sites),
+            confounds=_to_names(config.confounds),
+            categorical=_to_names(config.categorical),
             groups=config.groups,
-            sites=sites,
+            sites=config.sites,
             id_column=config.id_column,
+            missing_codes=_to_names(config.missing_codes),
+            event=config.event,
+            repeated=getattr(config, "change", False),
             folds=fold_count,
         )
         warnings = check_cohort(cohort, folds)
     errors.raise_errors()
+    sites = next(iter(cohort.spec.get_column_names("sites")), None)
     if not config.scheduler:
         jobs = effective_n_jobs(config.jobs)
         required = cohort.reader.estimate_memory(
