@@ -21,7 +21,7 @@ commands = typer.Typer(rich_markup_mode=None)
 
 _READING_OPTIONS = [option for option in list_options(InputOptions) if option.is_for_prediction]
 
-# %% ../../nbs/cli/03_models.ipynb #b58432c3
+# %% ../../nbs/cli/03_models.ipynb #13ee803e
 @commands.command("predict", cls=Command)
 @add_option_flags(_READING_OPTIONS)
 def _run_predict(
@@ -40,9 +40,14 @@ def _run_predict(
     reference: Annotated[
         list[str] | None,
         Option(
-            metavar="ID", help="A subject with a known target, to calibrate a new site. Repeatable."
+            metavar="ID|COLUMN",
+            help="Subjects with a known target, to calibrate a new site: a column that is 1 for "
+            "them, or each one's ID.",
         ),
     ] = None,
+    contributions: Annotated[
+        bool, Option("--contributions", help="Add each region's part of each score.")
+    ] = False,
     **options: Any,
 ) -> None:
     """Score new subjects with a saved map."""
@@ -50,6 +55,7 @@ def _run_predict(
         from umax_fic.io.result_store import to_tsv
         from umax_fic.studies.biomarker.result import MapStudy
 
+        options["contributions"] = contributions
         table = MapStudy.load(result).predict(
             images or None, participants, resample=resample, reference=reference or (), **options
         )

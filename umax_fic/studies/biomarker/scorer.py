@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['BiomarkerSummary', 'has_named_regions', 'Scorer', 'serialise_scorer', 'deserialise_scorer']
 
-# %% ../../../nbs/studies/biomarker/04_scorer.ipynb #b94e1f49
+# %% ../../../nbs/studies/biomarker/04_scorer.ipynb #8a28773b
 from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass, field
 from typing import Any, NotRequired, TypedDict
@@ -17,6 +17,7 @@ from ...brain.features.base import FeatureSpace
 from ...brain.features.registry import load_feature_space
 from ...core.arrays import Floats, select_prefixed
 from ...model_selection.transformers import FeatureTransformer
+from .training_record import TrainingRecord
 from ...validation.confounds import CovariateEffect
 from ...validation.harmonisation import SiteHarmoniser
 from ...validation.prediction import OutcomeModel
@@ -51,7 +52,7 @@ def has_named_regions(summary: BiomarkerSummary) -> bool:
     """Whether the region table lists fixed regions, and not the map's own clusters."""
     return summary.get("has_named_regions", bool(summary["parameters"]["atlas"]))
 
-# %% ../../../nbs/studies/biomarker/04_scorer.ipynb #8736708a
+# %% ../../../nbs/studies/biomarker/04_scorer.ipynb #bc6eddca
 @dataclass(frozen=True, eq=False, repr=False)
 class Scorer:
     """The rule that turns a scan and its confounds into a score and a prediction.
@@ -74,6 +75,10 @@ class Scorer:
         The plausible range of each numeric column of the participants table.
     technical_columns : list of str
         The confounds that are measured from the inputs, such as a scan's length.
+    covariate_model : OutcomeModel or None
+        The prediction from the covariates alone, if there are any; None in formats 1 and 2.
+    training : TrainingRecord or None
+        The statistics of the training cohort; in a study's first scorer, from format 3.
     """
 
     space: FeatureSpace
@@ -85,6 +90,8 @@ class Scorer:
     column_limits: Mapping[str, Floats] = field(default_factory=dict)
     transformers: Sequence[FeatureTransformer] = ()
     technical_columns: Sequence[str] = ()
+    covariate_model: OutcomeModel | None = None
+    training: TrainingRecord | None = None
 
     @property
     def grid(self) -> Any:
@@ -103,19 +110,26 @@ class Scorer:
         excluded = self.site_column, *self.technical_columns
         return [name for name in self.confound_levels if name not in excluded]
 
-    def __call__(self, X: Floats, confounds: pd.DataFrame | None = None) -> Floats:
-        """The score of each row of `X`."""
+    def transform_features(self, X: Floats, confounds: pd.DataFrame | None) -> Floats:
+        """`X` after the fitted `transformers`: the features that `coef` weights."""
         for transformer in self.transformers:
             X = transformer.transform(X, confounds)
-        return np.asarray(
-            np.array([row @ self.coef for row in X]) + self.effect.evaluate_table(confounds)
-        )
+        return X
+
+    def score_features(self, features: Floats, confounds: pd.DataFrame | None) -> Floats:
+        """The score of each row of the transformed `features`."""
+        products = np.array([row @ self.coef for row in features])  # the same alone as in a batch
+        return np.asarray(products + self.effect.evaluate_table(confounds))
+
+    def __call__(self, X: Floats, confounds: pd.DataFrame | None = None) -> Floats:
+        """The score of each row of `X`."""
+        return self.score_features(self.transform_features(X, confounds), confounds)
 
     def predict(self, scores: Floats, confounds: pd.DataFrame | None = None) -> Floats:
         """The number, or log-odds, from `scores` and covariates; in format 1, `scores` alone."""
         return self.outcome_model.predict(scores, confounds) if self.outcome_model else scores
 
-# %% ../../../nbs/studies/biomarker/04_scorer.ipynb #d06ec811
+# %% ../../../nbs/studies/biomarker/04_scorer.ipynb #1888e185
 def serialise_scorer(scorer: Scorer) -> dict[str, Any]:
     """The contents of `model.json` and `model.npz`."""
     model, arrays = asdict(scorer.effect), scorer.space.to_arrays() | {"coef": scorer.coef}
@@ -124,6 +138,9 @@ def serialise_scorer(scorer: Scorer) -> dict[str, Any]:
     model["technical_columns"] = list(scorer.technical_columns)
     model["is_harmonised"] = any(isinstance(step, SiteHarmoniser) for step in scorer.transformers)
     model["outcome_model"] = scorer.outcome_model and asdict(scorer.outcome_model)
+    model["covariate_model"] = scorer.covariate_model and asdict(scorer.covariate_model)
+    model["training"], record = scorer.training.to_plain_data() if scorer.training else (None, {})
+    arrays |= {f"training/{name}": values for name, values in record.items()}
     arrays |= {f"limits/{name}": limits for name, limits in scorer.column_limits.items()}
     for index, transformer in enumerate(scorer.transformers):
         arrays |= {f"step{index}/{name}": value for name, value in transformer.get_state().items()}
@@ -137,6 +154,7 @@ def deserialise_scorer(model: dict[str, Any], arrays: Mapping[str, Any]) -> Scor
     transformers += [SiteHarmoniser(model["site_column"])] * model["is_harmonised"]
     for index, transformer in enumerate(transformers):
         transformer.set_state(select_prefixed(arrays, f"step{index}/"))
+    record = select_prefixed(arrays, "training/")
     return Scorer(
         space,
         arrays["coef"],
@@ -147,4 +165,6 @@ def deserialise_scorer(model: dict[str, Any], arrays: Mapping[str, Any]) -> Scor
         select_prefixed(arrays, "limits/"),
         transformers,
         model["technical_columns"],
+        model["covariate_model"] and OutcomeModel.from_dict(model["covariate_model"]),
+        model["training"] and TrainingRecord.from_plain_data(model["training"], record),
     )
