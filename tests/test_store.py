@@ -20,7 +20,6 @@ from umax_fic.io import result_store
 from umax_fic.io.result_store import (
     check_output_directory,
     read_result,
-    serialise_parameter,
     write_result,
 )
 
@@ -245,11 +244,6 @@ def test_a_users_file_among_the_figures_is_never_replaced(tmp_path, files):
     with pytest.raises(InputError, match=r"\(figures/edited.pdf\)"):
         write_result(directory, "map", NEW, overwrite=True)
     assert (directory / "figures" / "edited.pdf").exists()
-
-
-def test_object_parameters_are_recorded_by_type():
-    parameters = (Path("mask.nii"), np.int64(3), None, pd.DataFrame({"participant_id": ["sub-1"]}))
-    assert serialise_parameter(parameters) == ["mask.nii", 3, None, "<DataFrame>"]
 
 
 def test_loaded_image_does_not_depend_on_its_file(tmp_path):

@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['MAX_ITERATIONS', 'TOLERANCE', 'SiteHarmoniser']
 
-# %% ../../nbs/validation/01_harmonisation.ipynb #31e5c84c
+# %% ../../nbs/validation/01_harmonisation.ipynb #5f7aeec4
 from typing import Any, Self
 
 import numpy as np
@@ -13,6 +13,7 @@ import pandas as pd
 
 from ..core.arrays import Floats, Ints, iterate_blocks
 from ..model_selection.transformers import FeatureTransformer
+from .census import Census
 
 MAX_ITERATIONS, TOLERANCE = 100, 1e-5  # the fixed point takes under ten iterations in practice
 
@@ -32,7 +33,7 @@ def _shrink_site_effects(means: Floats, variances: Floats, count: int) -> tuple[
             break
     return gamma, np.sqrt(delta_squared)
 
-# %% ../../nbs/validation/01_harmonisation.ipynb #2c45ff1c
+# %% ../../nbs/validation/01_harmonisation.ipynb #9a770375
 class SiteHarmoniser(FeatureTransformer):
     """ComBat for the confound `site_column`, with the other confounds as linear covariates."""
 
@@ -50,9 +51,9 @@ class SiteHarmoniser(FeatureTransformer):
         covariates, counts = self._encode_covariates(confounds), np.bincount(site)
         self.covariate_names_, self.covariate_means_ = (
             covariates.columns.to_numpy(str),
-            covariates.mean().to_numpy(),
+            covariates.mean().to_numpy(copy=True),
         )
-        self.covariate_scales_ = covariates.std().replace(0, 1).to_numpy()
+        self.covariate_scales_ = covariates.std().replace(0, 1).to_numpy(copy=True)
         indicators = np.eye(len(counts))[site]
         design = np.hstack([indicators, self._standardise_covariates(confounds)])
         inverse = np.linalg.pinv(design, 1e-8)
@@ -101,3 +102,24 @@ class SiteHarmoniser(FeatureTransformer):
                     expected + (X[row] - expected - self.shifts_[site]) / self.scales_[site]
                 )
         return result
+
+    def remove_small_groups(self, census: Census) -> None:
+        """Delete the parameters of the small levels and sparse confounds in `census`."""
+        shifts = census.remove_small_levels(
+            self.site_column, dict(zip(self.sites_, self.shifts_, strict=True))
+        )
+        is_kept = np.isin(self.sites_, list(shifts))
+        self.sites_, self.scales_ = self.sites_[is_kept], self.scales_[is_kept]
+        self.shifts_ = np.array([shifts[site] for site in self.sites_]).reshape(self.scales_.shape)
+        names, _, levels = np.char.partition(self.covariate_names_, "\t").T
+        is_kept = ~np.isin(names, list(census.sparse_means))
+        for name in filter(census.get_small_levels, set(names)):
+            rows = np.flatnonzero(names == name)
+            effects = self.slopes_[rows] / self.covariate_scales_[rows, None]
+            effects -= self.covariate_means_[rows] @ effects
+            large = census.remove_small_levels(name, dict(zip(levels[rows], effects, strict=True)))
+            is_kept[rows] = np.isin(levels[rows], list(large))
+            self.slopes_[rows] = [large.get(level, 0 * effects[0]) for level in levels[rows]]
+            self.covariate_means_[rows], self.covariate_scales_[rows] = 0, 1
+        for name in ("covariate_names_", "covariate_means_", "covariate_scales_", "slopes_"):
+            setattr(self, name, getattr(self, name)[is_kept])

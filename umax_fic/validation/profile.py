@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['ProfileDesign', 'Regression', 'CohortProfile', 'fit_profile']
 
-# %% ../../nbs/validation/34_profile.ipynb #db9d744d
+# %% ../../nbs/validation/34_profile.ipynb #ca52acb5
 from dataclasses import dataclass
 from typing import Any, Self
 
@@ -15,7 +15,7 @@ from numpy.typing import NDArray
 
 from ..core.arrays import Floats, iterate_blocks
 from ..core.disclosure import MIN_EXPORT_COUNT
-from .census import Census, find_common_values
+from .census import Census
 from .metrics import compute_residuals
 
 # %% ../../nbs/validation/34_profile.ipynb #18046dd2
@@ -88,7 +88,7 @@ class Regression:
         """`values` of these `columns` in residual standard deviations; 0 where there is none."""
         return values / np.where(self.scale[columns] > 0, self.scale[columns], np.inf)
 
-# %% ../../nbs/validation/34_profile.ipynb #3f171a70
+# %% ../../nbs/validation/34_profile.ipynb #6df2fff0
 @dataclass(frozen=True, eq=False)
 class CohortProfile:
     """The regressions of a cohort of `people_count` people on its `design`."""
@@ -117,9 +117,9 @@ def fit_profile(
     target_model = Regression.from_arrays(targets, Z, targets[:, :0])
     deviations = compute_residuals(targets, Z if Z.size else None)
     features = Regression.from_arrays(X, Z, deviations)
-    assert census.feature_counts is not None
+    assert census.feature_counts is not None and census.common_values is not None
     if (is_rare := census.feature_counts < MIN_EXPORT_COUNT).any():
         features = Regression(*(values * ~is_rare for values in vars(features).values()))
-        features.mean[is_rare] = find_common_values(X[:, is_rare])
+        features.mean[is_rare] = census.common_values[is_rare]
     score_model = Regression.from_arrays(scores, Z, deviations)
     return CohortProfile(design, features, score_model, target_model, people_count)

@@ -5,27 +5,22 @@
 # %% auto #0
 __all__ = ['MapFiles']
 
-# %% ../../../nbs/studies/biomarker/14_files.ipynb #8dec8e88
+# %% ../../../nbs/studies/biomarker/14_files.ipynb #5459de3d
 from dataclasses import fields, replace
 from typing import Any, Self
 
 from ...core.arrays import Floats
-from ...core.errors import InputError
 from ...io.result_store import SavedResult
 from .data import MapData
+from .export import anonymise_fields
 from umax_fic.studies.biomarker.scorer import (
     deserialise_scorer,
     serialise_scorer,
 )
-from ..migrations import migrate_result
 
-# %% ../../../nbs/studies/biomarker/14_files.ipynb #92258559
+# %% ../../../nbs/studies/biomarker/14_files.ipynb #eeb46101
 def _list_model_stems(maps: dict[str, Floats]) -> list[str]:
     return [f"model{k + 1}" for k in range(len(maps["map"]))] if maps["map"].ndim > 1 else ["model"]
-
-# %% ../../../nbs/studies/biomarker/14_files.ipynb #fa81ef39
-_SOURCE_PARAMETERS = """participants images features connectomes series mask atlas labels mesh
-regions censor series_confounds checkpoint scheduler""".split()
 
 
 class MapFiles(MapData):
@@ -42,8 +37,6 @@ class MapFiles(MapData):
 
     @classmethod
     def from_files(cls, saved: SavedResult) -> Self:
-        saved.verify_files()
-        saved = migrate_result(saved)
         maps = saved["maps.npz"]
         scorers = [
             deserialise_scorer(saved[f"{stem}.json"], saved[f"{stem}.npz"])
@@ -55,16 +48,4 @@ class MapFiles(MapData):
         )
 
     def _remove_subject_data(self) -> Self:
-        ids = set([] if self.scores is None else self.scores["participant_id"])
-        for name, levels in self.scorer.confound_levels.items():
-            if len(ids & set(levels or ())) > len(ids) / 2:
-                raise InputError(
-                    f"The confound {name!r} has a level for each participant, so the model holds "
-                    "subject-level data. Run the study without that confound to export it."
-                )
-        summary, parameters = self.summary.copy(), self.summary["parameters"]
-        sources = {name: "<removed>" for name in _SOURCE_PARAMETERS if parameters.get(name)}
-        summary["notes"], summary["parameters"] = [], parameters | sources
-        maps = {name: values for name, values in self.maps.items() if name != "folds"}
-        removed: Any = dict.fromkeys(["scores", "dropped", "baseline_scores"])
-        return replace(self, summary=summary, maps=maps, **removed)
+        return replace(self, **anonymise_fields(self))

@@ -5,9 +5,9 @@
 # %% auto #0
 __all__ = ['TrainingRecord']
 
-# %% ../../../nbs/studies/biomarker/17_training_record.ipynb #e1d14675
+# %% ../../../nbs/studies/biomarker/17_training_record.ipynb #44eb4532
 from collections.abc import Mapping
-from dataclasses import asdict, dataclass, replace
+from dataclasses import asdict, dataclass
 from typing import Any, Self
 
 from ...core.arrays import Floats, select_prefixed
@@ -18,6 +18,7 @@ from ...validation.profile import CohortProfile, ProfileDesign, Regression
 from ...validation.shift import ShiftLimits
 
 _REGRESSIONS = "features", "scores", "targets"
+_CENSUS_ARRAYS = "feature_counts", "common_values"
 
 
 @dataclass(frozen=True, eq=False)
@@ -50,8 +51,8 @@ class TrainingRecord:
         values: dict[str, Any] = {"people_count": self.profile.people_count, "census": None}
         values["gap_correction"] = self.gap_correction and asdict(self.gap_correction)
         if self.census:
-            values["census"] = asdict(replace(self.census, feature_counts=None))
-            arrays["feature_counts"] = self.census.feature_counts
+            values["census"] = asdict(self.census)
+            arrays |= {f"census/{name}": values["census"].pop(name) for name in _CENSUS_ARRAYS}
         return values, arrays
 
     @classmethod
@@ -68,6 +69,6 @@ class TrainingRecord:
             arrays["conformal_quantiles"],
             values["gap_correction"] and CovariateEffect(**values["gap_correction"]),
             arrays["effective_counts"],
-            census and Census(**census | {"feature_counts": arrays["feature_counts"]}),
+            census and Census(**census, **select_prefixed(arrays, "census/")),
             Fingerprints(**fingerprints) if fingerprints else None,
         )
