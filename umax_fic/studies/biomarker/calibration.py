@@ -82,14 +82,14 @@ def _record_cohort(
         Fingerprints.from_features(cohort.X),
     )
 
-# %% ../../../nbs/studies/biomarker/18_calibration.ipynb #c0b11cc5
+# %% ../../../nbs/studies/biomarker/18_calibration.ipynb #68973f75
 def calibrate_scorers(
     cohort: Cohort,
     scorers: Sequence[Scorer],
     scores: Floats,
     predictions: Floats,
     fold: Ints,
-    target_name: str,
+    target_name: str = "",
 ) -> tuple[tuple[Scorer, ...], pd.DataFrame]:
     """The finished `scorers`, and the score table of the training `cohort`.
 
