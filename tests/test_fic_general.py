@@ -182,7 +182,9 @@ def test_several_quantiles_equal_separate_tables(data):
         for level in (0.25, 0.9)
     }
     for level, expected in separate.items():
-        assert_allclose(table[[f"estimate_{level}", f"rmse_{level}"]], expected[["estimate", "rmse"]])
+        assert_allclose(
+            table[[f"estimate_{level}", f"rmse_{level}"]], expected[["estimate", "rmse"]]
+        )
     assert_allclose(table.rmse**2, (separate[0.25].rmse ** 2 + separate[0.9].rmse ** 2) / 2)
     narrow = smf.ols("y ~ x", data).fit()
     mean = np.average(narrow.predict(points), weights=[1, 2, 3])

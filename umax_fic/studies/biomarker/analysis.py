@@ -165,7 +165,7 @@ def _test_permutations(problem: MapProblem, has_named_regions: bool) -> Permutat
             progress_callback=callback,
         )
 
-# %% ../../../nbs/studies/biomarker/10_analysis.ipynb #00c9683e
+# %% ../../../nbs/studies/biomarker/10_analysis.ipynb #783701f2
 def _measure_ambiguity(problem: MapProblem, nested: NestedCVResult) -> pd.DataFrame:
     arrays, fit = nested.transformed, nested.fits[UMAX]
     dictionary = fit.certificate.dictionary
@@ -210,8 +210,8 @@ def run_analysis(problem: MapProblem) -> MapAnalysis:
         audit=audit_variables(
             problem.arrays,
             nested.scores[UMAX],
-            getattr(cohort, "technical", pd.DataFrame()),
-            getattr(cohort, "unused", pd.DataFrame()),
+            cohort.technical,
+            cohort.unused,
         ),
         relaxation=_measure_ambiguity(problem, nested),
         locations=locations,

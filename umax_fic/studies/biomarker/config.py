@@ -20,7 +20,7 @@ from ..config import StudyConfig
 SCORED_SUBJECT_COUNT = 400
 MAX_AUTO_REPEATS = 6  # leaves 1 / sqrt(6) = 41% of the standard deviation
 
-# %% ../../../nbs/studies/biomarker/00_config.ipynb #a916efc6
+# %% ../../../nbs/studies/biomarker/00_config.ipynb #9c5bb1de
 @dataclass(frozen=True, eq=False, kw_only=True)
 class BiomarkerConfig(InputOptions, StudyConfig):
     """Find a biomarker map, with the evidence for it.
@@ -56,6 +56,16 @@ class BiomarkerConfig(InputOptions, StudyConfig):
         None, "The classes to use; A+B merges two.", "LABEL", accepts="list of labels"
     )
     ordered: bool = declare_option(False, "Predict the rank of the classes as a number.")
+    change: bool = declare_option(
+        False,
+        "Use each subject's change from the first visit to the last as the features.",
+        details="The target is that of the last visit, and the confounds are those of the first.",
+    )
+    visit_time: str | None = declare_option(
+        None,
+        "With change: the time of each visit, to use the change for each unit of it.",
+        "COLUMN",
+    )
     confounds: Sequence[str] | None = declare_option(
         None, "Columns to remove inside each training fold.", "COLUMN"
     )
@@ -120,4 +130,6 @@ class BiomarkerConfig(InputOptions, StudyConfig):
         errors = super().check_options()
         if self.leave_site_out and not self.sites:
             errors.append("`leave_site_out=True` needs the column of sites: name it in `sites`.")
+        if self.visit_time and not self.change:
+            errors.append("`visit_time` applies only with `change=True`.")
         return errors

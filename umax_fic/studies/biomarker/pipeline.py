@@ -5,16 +5,17 @@
 # %% auto #0
 __all__ = ['biomarker_study']
 
-# %% ../../../nbs/studies/biomarker/10_pipeline.ipynb #03629662
+# %% ../../../nbs/studies/biomarker/10_pipeline.ipynb #1b259aae
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from dataclasses import replace
+from dataclasses import asdict, replace
 from typing import Any, cast
 
 import joblib
 import numpy as np
 import pandas as pd
 
+from ...brain.changes import compute_changes
 from ...brain.cohort import Cohort, read_cohort
 from ...core.errors import InputError
 from ...core.progress import track_progress
@@ -57,11 +58,11 @@ def _connect_scheduler(address: str | None) -> Iterator[None]:
     with client, joblib.parallel_config(backend="dask"):
         yield
 
-# %% ../../../nbs/studies/biomarker/10_pipeline.ipynb #9abfdece
+# %% ../../../nbs/studies/biomarker/10_pipeline.ipynb #589185b8
 def _find_technical_confounds(
     config: BiomarkerConfig, plan: BiomarkerPlan, cohort: Cohort
 ) -> list[str]:
-    if not config.remove_technical or not hasattr(cohort, "technical"):
+    if not config.remove_technical:
         return []
     problems = build_problem_arrays(cohort, plan.site_column, harmonise=False)
     selections = [select_technical_confounds(arrays, cohort.technical) for arrays in problems]
@@ -96,7 +97,7 @@ def _build_problems(
         for arrays in all_arrays
     ]
 
-# %% ../../../nbs/studies/biomarker/10_pipeline.ipynb #c9fb6ec1
+# %% ../../../nbs/studies/biomarker/10_pipeline.ipynb #08aff0c6
 def _build_scorers(
     plan: BiomarkerPlan, analyses: Sequence[MapAnalysis]
 ) -> tuple[tuple[Scorer, ...], pd.DataFrame]:
@@ -114,7 +115,9 @@ def _build_scorers(
     ]
     scores = np.array([result.scores[UMAX] for result in results])
     predictions = np.array([result.predictions for result in results])
-    return calibrate_scorers(cohort, scorers, scores, predictions, results[0].fold)
+    return calibrate_scorers(
+        cohort, scorers, scores, predictions, results[0].fold, plan.config.target
+    )
 
 
 def _tabulate_predictions(cohort: Cohort, scores: pd.DataFrame) -> dict[str, pd.DataFrame]:
@@ -148,6 +151,8 @@ def _summarise_study(problem: MapProblem, tables: Mapping[str, pd.DataFrame]) ->
         "confounds": [] if cohort.confounds is None else list(cohort.confounds),
         "technical_confounds": list(arrays.technical_columns),
         "site_column": arrays.site_column,
+        "group_column": next(iter(cohort.spec.get_column_names("groups")), None),
+        "guesses": [asdict(guess) for guess in cohort.guesses],
         "is_within_sites": arrays.sites is not None,
         "grid": problem.methods[UMAX].build_grid(),
         "notes": cohort.notes,
@@ -155,7 +160,7 @@ def _summarise_study(problem: MapProblem, tables: Mapping[str, pd.DataFrame]) ->
         "libraries": get_library_versions(),
     }
 
-# %% ../../../nbs/studies/biomarker/10_pipeline.ipynb #ec251005
+# %% ../../../nbs/studies/biomarker/10_pipeline.ipynb #caa98d5d
 @accept_config_fields(BiomarkerConfig)
 def biomarker_study(config: BiomarkerConfig) -> MapStudy:
     plan = plan_biomarker_study(config)
@@ -163,10 +168,11 @@ def biomarker_study(config: BiomarkerConfig) -> MapStudy:
     with _connect_scheduler(config.scheduler):
         with track_progress(f"Reading {count} scans", count, config.progress) as callback:
             cohort = read_cohort(plan.cohort, progress_callback=callback, jobs=config.jobs)
+        if config.change:
+            cohort = compute_changes(cohort, config.visit_time)
         cohort = replace(cohort, X=np.ascontiguousarray(cohort.X))  # every fold gathers rows
         technical_columns = _find_technical_confounds(config, plan, cohort)
-        if technical_columns:
-            cohort = _add_confounds(cohort, cohort.technical[technical_columns])
+        cohort = _add_confounds(cohort, cohort.technical[technical_columns])
         warnings = check_cohort(cohort, plan.folds)
         problems = _build_problems(config, plan, cohort, technical_columns)
         analyses = [run_analysis(problem) for problem in problems]

@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['Maps', 'Tables', 'MAX_REGION_ROWS', 'list_key_results', 'build_accuracy_table', 'render_map_report']
 
-# %% ../../../nbs/studies/biomarker/08_report.ipynb #7690db72
+# %% ../../../nbs/studies/biomarker/08_report.ipynb #09ab5611
 from collections.abc import Iterator, Mapping
 from typing import Any
 
@@ -14,6 +14,7 @@ import pandas as pd
 from markupsafe import Markup
 
 from ...core.arrays import Floats
+from ...io.spec import Guess
 from ...report.html import embed_figure, render_template
 from ...report.privacy import select_anonymous
 from ...report.style import JournalFigure, report_style
@@ -165,7 +166,7 @@ def _format_audit(audit: pd.DataFrame | None) -> pd.DataFrame:
         .rename(columns=_AUDIT_HEADINGS)
     )
 
-# %% ../../../nbs/studies/biomarker/08_report.ipynb #30c2d571
+# %% ../../../nbs/studies/biomarker/08_report.ipynb #808f2e02
 def render_map_report(
     summary: BiomarkerSummary,
     scorer: Scorer,
@@ -195,6 +196,10 @@ def render_map_report(
     reasons = pd.Series(
         [reason.split(" for ")[0] for reason in reasons], name="reason"
     )  # no file name
+    guesses = [Guess(**fields) for fields in summary.get("guesses", ())]
+    notes = [note for note in summary["notes"] if note not in set(map(str, guesses))]
+    anonymous = select_anonymous([guess.text for guess in guesses], ids)
+    decisions = [(guess.text, guess.option) for guess in guesses if guess.text in anonymous]
     return render_template(
         "map.html",
         title=f"Biomarker map of {summary['target']}" + " (simulated data)" * ("truth" in maps),
@@ -217,7 +222,8 @@ def render_map_report(
         finding=narrative.describe_finding(summary, tables, scorer),
         cautions=narrative.describe_cautions(summary, tables),
         accuracy=accuracy,
-        notes=select_anonymous(summary["notes"], ids),
+        notes=select_anonymous(notes, ids),
+        guesses=pd.DataFrame(decisions, columns=["decision", "option"]),
         exclusions=reasons.value_counts().reset_index(),
         regions=_format_regions(tables["regions"], not has_named_regions(summary)),
         key_results=list(list_key_results(summary, tables)),

@@ -1,0 +1,64 @@
+"""Change between visits as the features of a study."""
+
+import nibabel as nib
+import numpy as np
+import pandas as pd
+import pytest
+
+import umax_fic as uf
+
+QUICK = dict(folds=3, inner_folds=2, repeats=1, resamples=0, baselines=False, progress=False)
+
+
+def simulate_visits(seed, count=60):
+    """Patients lose 1 a year in the first feature, which is little beside its spread of 20."""
+    rng, people = np.random.default_rng(seed), np.repeat(np.arange(count), 2)
+    years = np.tile([0, 1], count) * rng.uniform(1, 4, 2 * count).round(1)
+    values = rng.normal(200, 20, (count, 8))[people] + rng.normal(0, 0.5, (2 * count, 8))
+    values[:, 0] -= people % 2 * years
+    keys = pd.DataFrame({"participant_id": [f"sub-{seed}{person:02}" for person in people]})
+    keys["session"] = np.tile(["ses-2", "ses-10"], count)  # not in alphabetical order
+    table = keys.assign(group=np.where(people % 2, "patient", "control"), years=years)
+    return table, keys.join(pd.DataFrame(values).add_prefix("roi"))
+
+
+@pytest.mark.parametrize("visit_time", [None, "years"])
+def test_change_finds_a_decline_and_predicts_new_people(visit_time, tmp_path):
+    table, features = simulate_visits(0)
+    options = {"target": "group", "change": True, "visit_time": visit_time}
+    study = uf.biomarker_study(table[:-1], features=features[:-1], **options, **QUICK)
+    assert study.summary["n_subjects"] == 59 and study.summary["auc"] > 0.9
+    assert (
+        study.weights["patient"].abs().idxmax() == "roi0" and study.weights["patient"]["roi0"] < 0
+    )
+    assert study.dropped.to_numpy().tolist() == [["sub-059", "only one visit"]]
+    new_table, new_features = simulate_visits(1)
+    scores = uf.load(study.save(tmp_path / "result")).predict(
+        features=new_features[::-1], participants=new_table
+    )
+    assert len(scores) == 60 and np.mean(scores["predicted"] == scores["observed"]) > 0.8
+
+
+def test_change_pairs_images_by_their_sessions(tmp_path):
+    table, features = simulate_visits(0, 30)
+    for row, values in zip(table.itertuples(), features.filter(like="roi").to_numpy(), strict=True):
+        image = nib.Nifti1Image(values.reshape(2, 2, 2).astype(np.float32), np.eye(4))
+        image.to_filename(tmp_path / f"{row.participant_id}_{row.session}.nii")
+    people = table.drop_duplicates("participant_id")[["participant_id", "group"]]
+    study = uf.biomarker_study(
+        people, str(tmp_path / "*.nii"), target="group", change=True, **QUICK
+    )
+    weights = study.map.get_fdata().ravel()
+    assert len(study.scores) == 30 and weights.argmin() == np.abs(weights).argmax() == 0
+
+
+def test_change_without_a_second_visit_is_refused():
+    table, features = simulate_visits(0, 30)
+    with pytest.raises(uf.InputError, match="two visits"):
+        uf.biomarker_study(
+            table[::4].assign(group=["control", "patient"] * 7 + ["control"]),
+            features=features[::4],
+            target="group",
+            change=True,
+            **QUICK,
+        )
