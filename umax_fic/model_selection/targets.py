@@ -7,8 +7,9 @@ __all__ = ['Columns', 'RIDGE_PENALTIES', 'SLOPE_PENALTY', 'SWAP_ROUND_COUNT', 'C
            'Target', 'permute_within_blocks', 'ContinuousTarget', 'BinaryTarget', 'MulticlassTarget', 'SurvivalTarget',
            'build_target']
 
-# %% ../../nbs/model_selection/00_targets.ipynb #ede55aa1
+# %% ../../nbs/model_selection/00_targets.ipynb #b0373057
 from abc import ABC, abstractmethod
+from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any, ClassVar
 
@@ -87,6 +88,10 @@ class Target(ABC):
         """`y` as the user's labels or numbers; missing values stay missing."""
         labels = np.array([*self.classes, None], object)
         return labels[np.nan_to_num(y, nan=-1).astype(int)] if self.classes else y
+
+    def encode_columns(self, columns: Mapping[str, Floats]) -> Floats:
+        """`y`, from the numbers or class indices in the participants' `columns`, by role."""
+        return columns["target"]
 
     def decode_columns(self, y: Floats) -> Columns:
         """The columns of a score table that hold `y`."""
@@ -311,7 +316,7 @@ class MulticlassTarget(BinaryTarget):
             }
         return columns
 
-# %% ../../nbs/model_selection/00_targets.ipynb #09796625
+# %% ../../nbs/model_selection/00_targets.ipynb #e8a281e0
 COX_PENALTY = 1.0  # a standard normal prior on the log hazard ratio of a standardised column
 
 
@@ -347,6 +352,9 @@ class SurvivalTarget(ContinuousTarget):
 
     def decode_labels(self, y: Floats) -> NDArray[Any]:
         return decode_times(y)[0]
+
+    def encode_columns(self, columns: Mapping[str, Floats]) -> Floats:
+        return encode_times(columns["target"], columns["event"])
 
     def decode_columns(self, y: Floats) -> Columns:
         return super().decode_columns(y) | {"event": np.heaviside(y, 0)}

@@ -79,7 +79,7 @@ def plot_scores(scores: pd.DataFrame, target: str, classes: Sequence[str]) -> Jo
     roc.set(xlabel="1 − specificity", ylabel="sensitivity", aspect=1)
     return figure
 
-# %% ../../nbs/report/11_map_plots.ipynb #91aca755
+# %% ../../nbs/report/11_map_plots.ipynb #e0431fc5
 RISK_GROUPS = "low risk", "medium risk", "high risk"
 
 
@@ -99,7 +99,7 @@ def plot_survival(scores: pd.DataFrame, target: str, event: str) -> JournalFigur
         censored = part["observed"][part["event"] == 0]
         heights = shares[times.searchsorted(censored, "right") - 1]
         ax.plot(censored, heights, "|", color=(NEGATIVE, GREY, POSITIVE)[index], ms=4, mew=0.5)
-    ax.set(xlabel=truncate_name(target), ylabel=f"share without {truncate_name(event)}")
+    ax.set(xlabel=truncate_name(target), ylabel=f"event-free share ({truncate_name(event)})")
     ax.set(xlim=(0, None), ylim=(0, 1.02))
     figure.legend(loc="outside upper center", ncols=2)
     return figure

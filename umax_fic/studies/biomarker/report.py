@@ -166,7 +166,7 @@ def _format_audit(audit: pd.DataFrame | None) -> pd.DataFrame:
         .rename(columns=_AUDIT_HEADINGS)
     )
 
-# %% ../../../nbs/studies/biomarker/08_report.ipynb #808f2e02
+# %% ../../../nbs/studies/biomarker/08_report.ipynb #fd547a6f
 def render_map_report(
     summary: BiomarkerSummary,
     scorer: Scorer,
@@ -200,9 +200,11 @@ def render_map_report(
     notes = [note for note in summary["notes"] if note not in set(map(str, guesses))]
     anonymous = select_anonymous([guess.text for guess in guesses], ids)
     decisions = [(guess.text, guess.option) for guess in guesses if guess.text in anonymous]
+    event = summary["parameters"].get("event")
+    outcome = f"the time to '{event}'" if event else summary["target"]
     return render_template(
         "map.html",
-        title=f"Biomarker map of {summary['target']}" + " (simulated data)" * ("truth" in maps),
+        title=f"Biomarker map of {outcome}" + (" (simulated data)" if "truth" in maps else ""),
         scorer=scorer,
         tables=tables,
         summary=summary,
