@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['MAX_SUBSET_COUNT', 'compute_subset_means', 'Jackknife']
 
-# %% ../../nbs/validation/30_jackknife.ipynb #8f6c0565
+# %% ../../nbs/validation/30_jackknife.ipynb #179986d2
 from dataclasses import dataclass
 from typing import Any, Self
 
@@ -16,7 +16,7 @@ from ..core.arrays import Bools, Floats
 from .metrics import MIN_GROUP_COUNT, _compute_interval, _compute_margin
 
 MAX_SUBSET_COUNT = 500  # beyond it, groups are left out in blocks; the margin then varies by 3%
-_PROPORTIONS = "sensitivity", "specificity", "coverage"
+_PROPORTIONS = "sensitivity", "specificity", "balanced_accuracy", "coverage"
 
 
 def compute_subset_means(values: Floats | Bools, subsets: Floats) -> Floats:

@@ -82,7 +82,7 @@ def _record_cohort(
         Fingerprints.from_features(cohort.X),
     )
 
-# %% ../../../nbs/studies/biomarker/18_calibration.ipynb #68973f75
+# %% ../../../nbs/studies/biomarker/18_calibration.ipynb #e334e818
 def calibrate_scorers(
     cohort: Cohort,
     scorers: Sequence[Scorer],
@@ -105,7 +105,7 @@ def calibrate_scorers(
         table["age_gap"] = _compute_held_out_gaps(table, cohort.confounds)
     finished = []
     for scorer, (target, y) in zip(scorers, cohort.target.split_problems(cohort.y), strict=True):
-        if scorer.covariate_names:
+        if scorer.covariate_names or (scorer.site_column and target.predicts_site_mean):
             roles = scorer.site_column, scorer.technical_columns
             model = fit_outcome_model(np.zeros(len(y)), y, target, cohort.confounds, *roles)
             scorer = replace(scorer, covariate_model=model)

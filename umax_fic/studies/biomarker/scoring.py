@@ -50,7 +50,7 @@ def build_score_table(
         table = table.assign(**cohort.target.decode_columns(cohort.y))
     return table
 
-# %% ../../../nbs/studies/biomarker/06_scoring.ipynb #076817ee
+# %% ../../../nbs/studies/biomarker/06_scoring.ipynb #ce066819
 MIN_REFERENCE_COUNT = 5
 
 
@@ -66,9 +66,8 @@ def _read_reference_column(table: pd.DataFrame, name: str) -> Bools:
 
 def _find_reference_subjects(cohort: Cohort, reference: str | Sequence[str]) -> Bools:
     ids = [str(name) for name in ([reference] if isinstance(reference, str) else reference)]
-    table = getattr(cohort, "table", None)
-    if len(ids) == 1 and table is not None and has_column(table, ids[0]):
-        ids = np.array(cohort.ids)[_read_reference_column(table, ids[0])].tolist()
+    if len(ids) == 1 and has_column(cohort.table, ids[0]):
+        ids = np.array(cohort.ids)[_read_reference_column(cohort.table, ids[0])].tolist()
     if absent := sorted(set(ids) - set(cohort.ids)):
         raise InputError(
             f"`reference` names {format_truncated_list(absent)}, but the IDs being scored are "
@@ -113,7 +112,7 @@ def _estimate_site_offsets(
         offsets[sites == site] = residuals[rows].mean()
     return offsets
 
-# %% ../../../nbs/studies/biomarker/06_scoring.ipynb #b689be5d
+# %% ../../../nbs/studies/biomarker/06_scoring.ipynb #431518f3
 NEW_SITE, OFFSET = "new site", "shifted cohort"
 OTHER_SCALE, OUTLIER = "cohort on another scale", "outlying scan"
 
@@ -130,6 +129,7 @@ class ScoredCohort:
     cohort: Cohort
     scorers: Sequence[Scorer]
     table: pd.DataFrame
+    features: Floats  # after the first scorer's transformers
     y: Floats
     scores: Floats
     predictions: Floats
@@ -195,7 +195,7 @@ def _find_doubts(
         doubts[is_new & np.isin(doubts, ["", OFFSET])] = NEW_SITE
     return doubts
 
-# %% ../../../nbs/studies/biomarker/06_scoring.ipynb #2ced9025
+# %% ../../../nbs/studies/biomarker/06_scoring.ipynb #2945de65
 def _add_individual_columns(
     table: pd.DataFrame, cohort: Cohort, scorer: Scorer, sites: NDArray[Any], is_reference: Bools
 ) -> pd.DataFrame:
@@ -243,5 +243,15 @@ def score_cohort(
     shifts = _assess_sites(cohort, scorers, features, scores, sites)
     doubts = _find_doubts(first, sites, is_reference, shifts)
     return ScoredCohort(
-        cohort, scorers, table, y, calibrated, predictions, sites, is_reference, doubts, shifts
+        cohort,
+        scorers,
+        table,
+        features,
+        y,
+        calibrated,
+        predictions,
+        sites,
+        is_reference,
+        doubts,
+        shifts,
     )
