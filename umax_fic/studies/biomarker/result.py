@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['MapStudy']
 
-# %% ../../../nbs/studies/biomarker/09_result.ipynb #51e1ffeb
+# %% ../../../nbs/studies/biomarker/09_result.ipynb #7b7f906d
 from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
@@ -15,6 +15,7 @@ import numpy as np
 from ...core.errors import InputError
 from ...focused.focus import Network
 from .data import MapData
+from .evaluation import MapEvaluator
 from .files import MapFiles
 from umax_fic.studies.biomarker.narrative import (
     describe_cautions,
@@ -41,9 +42,9 @@ def _build_focus(study: MapData, atlas: Any, labels: Any) -> Network:
     used = regions[(regions["weight"] != 0) & (regions["code"] != REMAINDER_CODE)]
     return Network(used.groupby("region", sort=False)[space.focus_column].sum())
 
-# %% ../../../nbs/studies/biomarker/09_result.ipynb #cbc2d756
+# %% ../../../nbs/studies/biomarker/09_result.ipynb #18e620a8
 @dataclass(frozen=True, eq=False, repr=False)
-class MapStudy(MapFiles, MapPredictor):
+class MapStudy(MapFiles, MapPredictor, MapEvaluator):
     """A biomarker map with its evidence. Parts that do not apply, or were not asked for, are None.
 
     Attributes
