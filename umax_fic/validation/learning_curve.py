@@ -67,7 +67,7 @@ def _measure_size(
     size = np.mean([len(subset) for subset, _ in splits])
     return table.loc[:0, "metric":"high"].assign(n_training=size)
 
-# %% ../../nbs/validation/27_learning_curve.ipynb #0fe4f7c8
+# %% ../../nbs/validation/27_learning_curve.ipynb #96c18bd7
 SIZE_FACTORS = np.array([1.5, 2, 3])  # multiples of the largest measured size
 
 
@@ -83,12 +83,16 @@ def extrapolate_curve(curve: pd.DataFrame) -> pd.DataFrame:
     def predict_accuracy(parameters: Floats, sizes: Floats) -> Floats:
         return np.asarray(chance + (1 - chance) / np.sqrt(parameters[0] + parameters[1] / sizes))
 
-    fit = least_squares(
-        lambda parameters: predict_accuracy(parameters, sizes) - curve["value"].to_numpy(),
-        [2.0, 1.0],
-        bounds=([1, 0], np.inf),
-    )
-    gains = predict_accuracy(fit.x, SIZE_FACTORS) - predict_accuracy(fit.x, np.ones(1))
+    def estimate_gains(points: slice) -> Floats:
+        values = curve["value"].to_numpy()[points]
+        fit = least_squares(
+            lambda parameters: predict_accuracy(parameters, sizes[points]) - values,
+            [2.0, 1.0],
+            bounds=([1, 0], np.inf),
+        )
+        return predict_accuracy(fit.x, SIZE_FACTORS) - predict_accuracy(fit.x, np.ones(1))
+
+    gains = np.minimum(estimate_gains(slice(None)), estimate_gains(slice(1, None)))
     rows = {
         "n_training": SIZE_FACTORS * last["n_training"],
         "metric": last["metric"],

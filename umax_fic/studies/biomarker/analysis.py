@@ -165,7 +165,7 @@ def _test_permutations(problem: MapProblem, has_named_regions: bool) -> Permutat
             progress_callback=callback,
         )
 
-# %% ../../../nbs/studies/biomarker/10_analysis.ipynb #783701f2
+# %% ../../../nbs/studies/biomarker/10_analysis.ipynb #382a0b8e
 def _measure_ambiguity(problem: MapProblem, nested: NestedCVResult) -> pd.DataFrame:
     arrays, fit = nested.transformed, nested.fits[UMAX]
     dictionary = fit.certificate.dictionary
@@ -202,6 +202,7 @@ def run_analysis(problem: MapProblem) -> MapAnalysis:
         track_stage=problem.track_stage,
     )
     pattern, correlation = compute_activation_pattern(nested.transformed, nested.fits[UMAX])
+    technical = cohort.technical.loc[:, cohort.technical.nunique() > 1]
     is_named = locations.summary["has_named_regions"]
     return MapAnalysis(
         problem=problem,
