@@ -54,8 +54,8 @@ def test_a_covariate_removes_a_confounded_effect():
     site = is_case ^ (np.arange(40) % 5 == 0)
     series = {k: simulate_scan(k, 0.1 + 0.4 * site[k]) for k in range(40)}
     table = pd.DataFrame({"id": range(40), "y": 1 * is_case, "site": 1 * site})[::-1]
-    assert run_focus_test(series, table, target="y").p_value < 0.01
-    adjusted = run_focus_test(series, table, target="y", covariates="site")
+    assert run_focus_test(series, table, target="y", sites=False).p_value < 0.01
+    adjusted = run_focus_test(series, table, target="y")
     assert adjusted.p_value > 0.2 and adjusted.low < 0 < adjusted.high
 
 
@@ -204,7 +204,7 @@ def test_command_line_reads_visits_and_covariates(tmp_path):
 @pytest.mark.parametrize(
     "options, message",
     [
-        ({"covariates": "copy"}, "does not vary once `covariates` .copy"),
+        ({"covariates": "copy"}, "does not vary once `covariates` and `sites` .copy"),
         ({"covariates": "agee"}, "agee"),
         ({"time": "age"}, "repeated visits"),
         ({"visit": "age"}, "ses- label"),

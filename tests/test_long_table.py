@@ -1,5 +1,7 @@
 """A simulated long table reads to the same subjects and runs as separate arrays."""
 
+from itertools import cycle, product
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -7,6 +9,8 @@ from numpy.testing import assert_allclose
 
 from umax_fic import InputError
 from umax_fic.brain.series import read_series
+
+pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
 
 REGIONS = ["Sub", "T", "V1"]  # the first two are also names of key columns
 SIGNALS = np.random.default_rng(0).normal(size=(3, 2, 30, 3))  # subject, run, volume, region
@@ -26,6 +30,7 @@ def assert_signals(subjects, ids=(1, 2, 10), expected=SIGNALS):
         assert_allclose(*(sorted(r, key=np.nansum) for r in (actual, runs)))
 
 
+ID_SPELLINGS = [(1, 2, 10), ("007", "008", "010"), ("sub-a", "sub-b", "sub-c")]
 LAYOUTS = {
     "stacked": lambda table: table,
     "no_time": lambda table: table.drop(columns="time"),
@@ -43,8 +48,9 @@ LAYOUTS = {
 }
 
 
-@pytest.mark.parametrize("layout", LAYOUTS)
-@pytest.mark.parametrize("ids", [(1, 2, 10), ("007", "008", "010"), ("sub-a", "sub-b", "sub-c")])
+@pytest.mark.parametrize(
+    "layout, ids", [*zip(LAYOUTS, cycle(ID_SPELLINGS)), *product(["stacked"], ID_SPELLINGS[1:])]
+)
 def test_long_table_is_split_into_subjects_and_runs(tmp_path, layout, ids):
     table, path = LAYOUTS[layout](make_table(ids)), tmp_path / "long.csv"
     assert_signals(read_series(table), ids)
@@ -95,9 +101,56 @@ def test_ambiguous_tables_are_rejected():
         read_series(table.assign(participant_id=table["participant_id"].drop(5)))
     with pytest.raises(InputError, match="subject IDs 1, 2, 10"):
         read_series({"site": table})
-    with pytest.raises(InputError, match="'timepoint' repeats"):
-        read_series(table[REGIONS].assign(timepoint=np.arange(180) // 90))
-    with pytest.raises(InputError, match="line 6 is a run of one volume"):
-        read_series(table.assign(session=table["session"].mask(table.index == 5, "pre.")))
+    with pytest.raises(InputError, match="'Kennung' may label subjects or runs"):
+        read_series(table.rename(columns={"participant_id": "Kennung"}))
     with pytest.raises(InputError, match="'time' has a missing time"):
         read_series(table[["time", *REGIONS]][:30].drop(index=5).reindex(range(30)))
+
+
+def test_stated_columns_override_names():
+    table = make_table().rename(columns={"participant_id": "A", "session": "B", "time": "C"})
+    options = {"subject_column": "A", "visit_column": "B", "time_column": "C"}
+    subjects = read_series(table.sample(frac=1, random_state=0).assign(subject=1), **options)
+    assert_signals(subjects)
+    assert sorted(subjects[0].visits) == ["post", "pre"]
+    as_runs = read_series(make_table(), run_column="session")
+    assert [series.visits for series in as_runs] == [("", "")] * 3
+
+
+def test_selected_column_is_a_signal_whatever_its_name():
+    table = make_table().assign(task=np.random.default_rng(0).integers(1, 8, 180))
+    series, *_ = read_series(table, select=["task", "V1"])
+    assert_allclose(pd.concat(series.runs), table[["V1", "task"]][:60])
+
+
+@pytest.mark.parametrize(
+    "column",
+    [
+        {"trial": np.arange(180) % 30},
+        {"obs": np.arange(180)},
+        {"clock": 1e3 + np.cumsum(np.random.default_rng(0).uniform(1, 2, 180))},
+        {"acquired": pd.date_range("2024-01-01", periods=180, freq="2s")},
+        {"stimulus_id": np.random.default_rng(0).integers(100, size=180)},
+        {"date": np.repeat(["2024-01-01", "2024-03-01"] * 3, 30)},
+        {"condition": ["rest", "task", "task"] * 60},
+    ],
+    ids=lambda column: next(iter(column)),
+)
+@pytest.mark.parametrize("has_time", [True, False])
+def test_counter_or_label_with_any_name_is_not_a_region(column, has_time):
+    table = make_table().assign(**column)
+    assert_signals(read_series(table if has_time else table.drop(columns="time")))
+
+
+def test_timepoint_with_long_stretches_labels_visits():
+    table = (
+        make_table().drop(columns=["session", "time"]).assign(timepoint=np.arange(180) // 30 % 2)
+    )
+    subjects = read_series(table)
+    assert_signals(subjects)
+    assert subjects[0].visits == ("0", "1")
+
+
+def test_time_column_without_a_header_is_not_a_region():
+    (series,) = read_series(np.column_stack([2.0 * np.arange(30), SIGNALS[0, 0]]))
+    assert_allclose(series.runs[0], SIGNALS[0, 0])

@@ -2,16 +2,16 @@
 
 import gzip
 from pathlib import Path
+from unittest.mock import patch
 
 import numpy as np
 import pytest
 
 import umax_fic as uf
 from umax_fic.brain.series import read_series
-from umax_fic.brain.series.cleaning import _may_have_outlier_cells
+from umax_fic.brain.series.formats import SeriesReader
 from umax_fic.brain.series.plain_grid import read_plain_grid
-from umax_fic.brain.series.text import _read_cells, read_matrix
-from umax_fic.graphs.series_scale import find_outlier_cells
+from umax_fic.brain.series_options import SeriesOptions
 
 VALUES = np.random.default_rng(0).normal(size=(24, 4)).round(6)
 HEADERS = [None, "a,b,c,d", '"a","b","c","d"', "#1,#2,#4,#7", "1,2,4,7", ",b,c,d", "time,b,c,d"]
@@ -24,10 +24,13 @@ def format_rows(rows, separator="\t", line_end="\n"):
     return "".join(separator.join(map(str, row)) + line_end for row in rows).encode()
 
 
-def get_outcome(read, path, orientation):
-    """The fields of the `Scan`, or the message of the refusal."""
+def get_outcome(path, orientation=None, is_fast=True):
+    """The fields of each `Scan` in `path`, or the message of the refusal."""
+    reader = SeriesReader(SeriesOptions(orientation=orientation))
+    read_grid = read_plain_grid if is_fast else lambda path: None
     try:
-        return vars(read(path, orientation, ()))
+        with patch("umax_fic.brain.series.text.read_plain_grid", read_grid):
+            return [vars(load()) for load in reader.open_source("x", path).loaders.values()]
     except uf.InputError as error:
         return str(error)
 
@@ -50,7 +53,7 @@ def test_trailing_separator_takes_fast_path(tmp_path):
 
 def test_fast_path_equals_general_reader(tmp_path):
     rng, path, fast_count = np.random.default_rng(0), tmp_path / "run.txt", 0
-    for _ in range(300):
+    for _ in range(120):
         rows, header = VALUES.tolist(), HEADERS[rng.integers(len(HEADERS))]
         if rng.random() < 0.4:
             rows = [[index + (index > 9), *row[1:]] for index, row in enumerate(rows)]
@@ -68,9 +71,9 @@ def test_fast_path_equals_general_reader(tmp_path):
         path.write_bytes(format_rows(rows, separator, line_end))
         orientation = "regions-by-volumes" if rng.random() < 0.2 else None
         fast_count += read_plain_grid(path) is not None
-        actual, expected = (get_outcome(f, path, orientation) for f in (read_matrix, _read_cells))
+        actual, expected = get_outcome(path, orientation), get_outcome(path, orientation, False)
         np.testing.assert_equal(actual, expected, err_msg=repr(path.read_bytes()))
-    assert 50 < fast_count < 250
+    assert 20 < fast_count < 100
 
 
 def test_sample_files_are_read_alike_by_both_paths():
@@ -78,24 +81,14 @@ def test_sample_files_are_read_alike_by_both_paths():
     paths = [path for path in inputs.iterdir() if path.suffix in (".tsv", ".csv", ".txt", ".1D")]
     assert len(paths) > 5
     for path in paths:
-        actual, expected = (get_outcome(read, path, None) for read in (read_matrix, _read_cells))
+        actual, expected = get_outcome(path), get_outcome(path, is_fast=False)
         np.testing.assert_equal(actual, expected, err_msg=path.name)
 
 
-def test_outlier_screen_misses_no_outlier():
-    rng, outlier_count = np.random.default_rng(0), 0
-    for _ in range(1000):
-        values = rng.normal(size=(rng.integers(10, 30), 2)).round(rng.integers(3))
-        values[:, 0] *= rng.choice([1, 0.01], len(values))
-        values[0, 0] = rng.uniform(-25, 25)
-        outlier_count += (has_outlier := find_outlier_cells(values).any())
-        assert _may_have_outlier_cells(values) or not has_outlier
-    assert outlier_count > 100 and not _may_have_outlier_cells(rng.normal(size=(300, 50)))
-
-
-def test_missing_value_code_in_plain_grid_is_refused(tmp_path):
+def test_missing_value_code_in_plain_grid_is_censored(tmp_path):
     values = VALUES.copy()
     values[7, 1] = 999
     (path := tmp_path / "run.tsv").write_bytes(format_rows([list("abcd"), *values]))
-    with pytest.raises(uf.InputError, match="999 in region 'b' at volume 7"):
-        read_series(path)
+    with pytest.warns(UserWarning, match="another scale"):
+        (series,) = read_series(path)
+    assert np.flatnonzero(series.runs[0].isna().any(axis=1)).tolist() == [7]

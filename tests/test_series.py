@@ -232,7 +232,9 @@ def test_voxels_and_connectivity_matrices_are_not_series(tmp_path):
     savemat(tmp_path / "resultsROI_Subject001_Condition001.mat", {"Z": np.ones((30, 31))})
     with pytest.raises(InputError) as caught:
         read_series(tmp_path / "*")
-    assert [("holds voxels" in p, "connectivity matrix" in p) for p in caught.value.problems] == [
+    *problems, count = caught.value.problems
+    assert "3 of the 3 subjects" in count
+    assert [("holds voxels" in p, "connectivity matrix" in p) for p in problems] == [
         (True, False),
         (False, True),
         (False, True),
@@ -363,8 +365,16 @@ def test_missing_row_is_a_gap(tmp_path):
 def test_invalid_first_volume_is_not_a_header(cells, tmp_path):
     corrupted = EXPECTED.astype(object)
     corrupted.iloc[0, : len(cells)] = cells
-    with pytest.raises(InputError, match="Precentral_L.*line 2"):
-        read_subject(write_table(tmp_path / "a.tsv", corrupted))
+    with pytest.warns(UserWarning, match="Precentral_L.*line 2"):
+        assert_expected(read_subject(write_table(tmp_path / "a.tsv", corrupted)), [0])
+
+
+def test_column_of_many_invalid_cells_is_an_error_only_if_selected(tmp_path):
+    table = EXPECTED.assign(extra=["(2.3)", "0.5", "1.5"] * 20, other=make_noise(1, 60)[NAMES[0]])
+    path = write_table(tmp_path / "a.tsv", table.rename(columns={"other": "extra"}))
+    with pytest.raises(InputError, match="extra"):
+        read_subject(path)
+    assert_expected(read_subject(path, select=NAMES))
 
 
 @pytest.mark.parametrize(
@@ -441,7 +451,6 @@ def test_units_row_keeps_the_time_column(units, tmp_path):
         ([*"ABCD", ""], "two header rows"),
         (list("12345"), "line 2 has only integers.*second header row"),
         (["-40", "40", "0", "0", "12"], "line 2 has only integers"),
-        (["#DIV/0!"] * 5, "Precentral_L.*line 2"),
     ],
 )
 def test_ambiguous_second_header_row_is_refused(second_row, message, tmp_path):
@@ -466,10 +475,10 @@ def test_integer_first_volume_is_not_a_header(tmp_path):
 
 def test_all_errors_are_raised_together(tmp_path):
     with_text, with_nan = make_noise(0).astype(object), make_noise(1)
-    with_text.iloc[7, 1], with_nan.iloc[3, 2] = "89+", np.nan
+    with_text.iloc[7:17, 1], with_nan.iloc[::3, 2] = "89+", np.nan
     write_table(tmp_path / "sub-1.tsv", with_text)
     write_table(tmp_path / "sub-2.tsv", with_nan)
-    write_table(tmp_path / "sub-3.tsv", make_noise(2).set_axis(list("aabcd"), axis=1))
+    write_table(tmp_path / "sub-3.tsv", make_noise(2).set_axis([NAMES[0], *NAMES[:4]], axis=1))
     (tmp_path / "sub-4.tsv").touch()
     with pytest.raises(InputError) as caught:
         read_series([tmp_path / "sub-*.tsv", tmp_path / "absent.tsv"])

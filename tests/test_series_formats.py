@@ -153,7 +153,7 @@ def test_conn_csv_is_split_into_runs(tmp_path):
     path = write_table(tmp_path / "dROI_Subject001.csv", values, columns)
     (series,) = read_series(path)
     assert [run.shape for run in series.runs] == [(30, 3), (30, 3)]
-    assert list(series.runs[0]) == REGION_NAMES
+    assert list(series.runs[0]) == REGION_NAMES and series.visits == ("", "")
     assert_allclose(np.vstack(series.runs), values[:, -3:])
 
 
@@ -256,14 +256,33 @@ def test_3droistats_data_sets_are_runs_or_subjects_by_name(tmp_path):
         read_series(write_roistats(path, ["a.nii", "b.nii"]))
 
 
-def test_3droistats_1dformat_comments_are_skipped(tmp_path):
-    lines = ["#File\tSub-brick", "#\tMean_11  \tMean_12  \tMean_17  "]
-    for index, row in enumerate(make_signals()):
-        lines += [f"#bold.nii\t{index}[?]", "".join(map("\t{:f}".format, row))]
-    (path := tmp_path / "means.1D").write_text("\n".join(lines))
-    run = read_single_run(path)
-    assert list(run) == ["11", "12", "17"]
+def write_1dformat(path, datasets, labels=REGION_CODES, sub_brick="[?]", has_nzmean=False):
+    """Write what the format strings of 3dROIstats.c print for `-1Dformat`."""
+    statistics = ["\tMean_{0}  ", "\tNZMean_{0}"][: 1 + has_nzmean]
+    text = "#File\tSub-brick\n\t\t#" + "".join(s.format(k) for k in labels for s in statistics)
+    for seed, dataset in enumerate(datasets):
+        for index, row in enumerate(make_signals(seed=seed)):
+            text += f"\n#{dataset}\t{index}{sub_brick}\n\t\t"
+            text += "".join(f"\t{value:f}" + "\t0.5" * has_nzmean for value in row)
+    path.write_text(text + "\n")
+    return path
+
+
+@pytest.mark.parametrize(
+    "options",
+    [{}, {"has_nzmean": True}, {"sub_brick": ""}, {"labels": REGION_NAMES, "has_nzmean": True}],
+)
+def test_3droistats_1dformat_yields_region_means(tmp_path, options):
+    run = read_single_run(write_1dformat(tmp_path / "means.1D", ["bold.nii"], **options))
+    assert list(run) == list(map(str, options.get("labels", REGION_CODES)))
     assert_allclose(run, make_signals(), atol=1e-6)
+
+
+def test_3droistats_1dformat_keeps_data_sets_apart(tmp_path):
+    (series,) = read_series(write_1dformat(tmp_path / "a.1D", ["pb04.r01.nii", "pb04.r02.nii"]))
+    assert_allclose(series.runs, [make_signals(seed=0), make_signals(seed=1)], atol=1e-6)
+    subjects = read_series(write_1dformat(tmp_path / "b.1D", ["sub-01.nii", "sub-02.nii"]))
+    assert [(s.subject, s.n_pairs) for s in subjects] == [("sub-01", 59), ("sub-02", 59)]
 
 
 @pytest.mark.parametrize("volumes", [[7], [7, 30]])

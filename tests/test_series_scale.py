@@ -1,14 +1,17 @@
-"""Cells and runs on another scale are rejected; motion spikes and real scans are accepted."""
+"""Spikes are censored, runs in other units are rejected, and heavy tails are kept."""
 
 import numpy as np
 import pandas as pd
 import pytest
 from numpy.testing import assert_allclose
 
-import umax_fic as uf
 from umax_fic import InputError
 from umax_fic.brain.series import read_series
 from umax_fic.graphs.lagged_design import check_runs, to_runs
+from umax_fic.graphs.series_scale import find_spikes
+from umax_fic.model_selection.screening import screen_table
+
+pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
 
 
 def make_run(seed=0, region_count=5):
@@ -16,37 +19,53 @@ def make_run(seed=0, region_count=5):
     return pd.DataFrame(values, columns=list("ABCDE")[:region_count])
 
 
-@pytest.mark.parametrize("value", [99, 999, -9999, 1e30])
+def list_censored_volumes(series, **options):
+    (run,) = read_series(series, **options)[0].runs
+    return list(run.index[run.isna().all(axis=1)])
+
+
+@pytest.mark.parametrize("value", [999, -9999, 1e30, np.inf, np.nan])
 @pytest.mark.parametrize("region_count", [2, 5])
-@pytest.mark.parametrize("cells", [np.s_[40, 1], np.s_[40, :], np.s_[40:60, 1]])
-def test_sentinel_value_is_rejected_unless_censored(value, region_count, cells):
+@pytest.mark.parametrize("cells", [np.s_[40:41, 1], np.s_[40:41, :], np.s_[40:60, 1]])
+def test_volume_with_an_invalid_value_is_censored(value, region_count, cells):
     run = make_run(region_count=region_count)
     run.iloc[cells] = value
+    is_invalid = np.isin(np.arange(100), np.arange(100)[cells[0]])
     for confounds in (None, make_run(1)):
-        with pytest.raises(InputError, match="region '[AB]' at volume 40"):
-            read_series(run, confounds=confounds)
-    assert read_series(run, censor=np.arange(100) // 20 == 2)[0].n_pairs == 78
+        (actual,) = read_series(run, confounds=confounds)
+        (expected,) = read_series(make_run(0, region_count), confounds=confounds, censor=is_invalid)
+        assert_allclose(actual.runs[0], expected.runs[0])
 
 
-def test_zero_cell_in_raw_signal_is_rejected_unless_its_region_is_excluded():
+def test_zero_cell_in_raw_signal_is_censored_unless_its_region_is_excluded():
     run = 10_000 + 50 * make_run()
     run.loc[40, "B"] = 0
-    with pytest.raises(InputError, match="0 in region 'B' at volume 40"):
-        read_series(run)
+    assert list_censored_volumes(run) == [40]
     assert_allclose(read_series(run, select="!B")[0].runs[0], run.drop(columns="B"))
 
 
-def test_motion_spike_is_accepted():
+def test_motion_spike_is_censored():
     run = make_run()
-    run.loc[40] += [25, -12, 8, 15, 3]
-    assert_allclose(read_series(run)[0].runs[0], run)
+    run.loc[40] += [40, -12, 8, 15, 3]
+    with pytest.warns(UserWarning, match="spike"):
+        assert list_censored_volumes(run) == [40]
 
 
-def test_spike_removed_by_a_confound_is_accepted():
-    run = make_run()
-    run.loc[40] += 500
-    (series,) = read_series(run, confounds=pd.DataFrame({"spike": np.arange(100) == 40}))
-    assert np.ptp(series.runs[0].to_numpy(), axis=0).max() < 8
+def test_heavy_tails_are_kept():
+    rng = np.random.default_rng(0)
+    skewed = rng.lognormal(0, 1, (200, 5))
+    for values in (skewed, rng.standard_t(4, (200, 5)), skewed * (rng.random((200, 5)) < 0.7)):
+        assert not find_spikes(values).any()
+
+
+def test_range_screen_misses_no_spike():
+    rng, spike_count = np.random.default_rng(0), 0
+    for _ in range(200):
+        values = rng.normal(size=(rng.integers(20, 400), 3))
+        values[0, 0] = rng.uniform(-40, 40)
+        spike_count += (has_spike := screen_table(values)[1].any())
+        assert find_spikes(values).any() == has_spike
+    assert spike_count > 50
 
 
 @pytest.mark.parametrize("factor", [10, 100, 0.01, [1, 1, 1000, 1, 1]])
@@ -80,15 +99,3 @@ def test_check_runs_validates_direct_input():
     check_runs(*to_runs([first, 2 * second + 1000]))
     with pytest.raises(InputError, match="Run 2 and Run 1 are on different scales"):
         check_runs(*to_runs([first, 100 * second]))
-    second.loc[40, "B"] = 999
-    with pytest.raises(InputError, match="Run 2 .* 999 in region 'B' at volume 40"):
-        check_runs(*to_runs([first, second]))
-
-
-def test_estimator_refuses_a_wild_cell():
-    run = np.random.default_rng(0).normal(size=(80, 4))
-    graph = uf.FICGraph().fit(run)
-    run[7, 1] = 999
-    for method in (uf.FICGraph().fit, graph.predict):
-        with pytest.raises(uf.InputError, match="999 in region 1 at volume 7"):
-            method(run)

@@ -12,7 +12,7 @@ from typing import Any, Literal
 
 from ..core.options import declare_option
 
-# %% ../../nbs/brain/20_series_options.ipynb #842e293a
+# %% ../../nbs/brain/20_series_options.ipynb #4ca65b96
 @dataclass(frozen=True, eq=False, kw_only=True)
 class SeriesOptions:
     """How to read time series. `read_series` describes each option in full."""
@@ -69,8 +69,39 @@ class SeriesOptions:
     variable: str | None = declare_option(
         None, "The matrix to read from a .mat file.", "NAME", is_for_prediction=True
     )
+    entities: str | Sequence[str] | None = declare_option(
+        None,
+        "The files to read from a BIDS directory, such as seg-Gordon or task-rest.",
+        "KEY-VALUE",
+        flag="--entity",
+        is_for_prediction=True,
+    )
+    subject_column: str | None = declare_option(
+        None, "In a table of series, the column of subject IDs.", "COLUMN", is_for_prediction=True
+    )
+    visit_column: str | None = declare_option(
+        None, "In a table of series, the column of visits.", "COLUMN", is_for_prediction=True
+    )
+    run_column: str | None = declare_option(
+        None, "In a table of series, the column of runs.", "COLUMN", is_for_prediction=True
+    )
+    time_column: str | None = declare_option(
+        None,
+        "In a table of series, the column that orders the rows.",
+        "COLUMN",
+        is_for_prediction=True,
+    )
+    day_column: str | None = declare_option(
+        None,
+        "In a diary, the column of days. No lag crosses a night.",
+        "COLUMN",
+        is_for_prediction=True,
+    )
+    beep_column: str | None = declare_option(
+        None, "In a diary, the column that numbers the prompts.", "COLUMN", is_for_prediction=True
+    )
 
-# %% ../../nbs/brain/20_series_options.ipynb #614f9ab5
+# %% ../../nbs/brain/20_series_options.ipynb #92e2029d
 @dataclass(frozen=True, eq=False, kw_only=True)
 class GraphSeriesOptions(SeriesOptions):
     """All options of `read_series`."""
@@ -81,4 +112,21 @@ class GraphSeriesOptions(SeriesOptions):
         "TABLE",
         accepts="pattern, paths or DataFrames",
         is_repeatable=True,
+    )
+    events: Any = declare_option(
+        None,
+        "The task: BIDS events or ready regressors, one table for each run or one for all.",
+        "TABLE",
+        details="A table with a column `onset` is convolved with a haemodynamic response.",
+        accepts="pattern, paths, DataFrames or arrays",
+        is_repeatable=True,
+    )
+    tr: float | None = declare_option(
+        None, "The repetition time. By default it comes from the files' sidecars.", "SECONDS"
+    )
+    run_visits: Sequence[str] | None = declare_option(
+        None,
+        "The visit of each of a subject's runs, in order, as for the sessions of a CONN file.",
+        "LABEL",
+        flag="--run-visit",
     )

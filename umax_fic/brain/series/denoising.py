@@ -6,7 +6,7 @@
 __all__ = ['read_volume_table', 'find_outlier_volumes', 'read_flags', 'censor_volumes', 'apply_censor', 'select_confounds',
            'remove_confounds']
 
-# %% ../../../nbs/brain/series/05_denoising.ipynb #c4f28527
+# %% ../../../nbs/brain/series/05_denoising.ipynb #c17f37da
 import re
 from fnmatch import fnmatchcase
 from pathlib import Path
@@ -16,8 +16,10 @@ import numpy as np
 import pandas as pd
 
 from .matlab import read_conn_flags
+from .matrix import VOLUMES_BY_REGIONS
 from .scan import get_retained_mask
-from .text import VOLUMES_BY_REGIONS, read_matrix
+from .text import read_text_series
+from ..series_options import SeriesOptions
 from ...core.arrays import Bools, Floats
 from ...core.errors import InputError
 from ...core.messages import format_truncated_list, suggest_names
@@ -29,7 +31,7 @@ from umax_fic.io.tables import (
     read_table,
 )
 
-# %% ../../../nbs/brain/series/05_denoising.ipynb #fad75e40
+# %% ../../../nbs/brain/series/05_denoising.ipynb #f9346fd2
 def read_volume_table(source: Any) -> pd.DataFrame:
     """A file, frame or array with a row per volume, as a table of text."""
     if not isinstance(source, Path):
@@ -43,10 +45,11 @@ def read_volume_table(source: Any) -> pd.DataFrame:
         flags = np.array(cells, float)
         table = read_volume_table(flags.T if len(flags) == 1 else flags)
     else:
-        expected_names = ["framewise_displacement", "trans_x", "drop", "keep"]
+        expected_names = ["framewise_displacement", "trans_x", "drop", "keep", "onset"]
         table = read_table(source, expected_names=expected_names)
         if all(re.fullmatch(r"[-+\d.,eE\s]*", name) for name in table.columns):
-            table = read_volume_table(read_matrix(source, VOLUMES_BY_REGIONS).values)
+            content = read_text_series(source, SeriesOptions(orientation=VOLUMES_BY_REGIONS))
+            table = read_volume_table(content.values)
     table.attrs["source"] = str(source)
     return table
 
@@ -161,9 +164,11 @@ def select_confounds(table: pd.DataFrame, patterns: list[str]) -> pd.DataFrame:
     frame.iloc[:1] = frame.iloc[:2].bfill().iloc[:1]
     return frame
 
-# %% ../../../nbs/brain/series/05_denoising.ipynb #1546ee21
-def remove_confounds(source: str, values: Floats, confounds: pd.DataFrame) -> Floats:
-    """The residuals of the `values` of `source` on the `confounds`, fitted on the kept volumes."""
+# %% ../../../nbs/brain/series/05_denoising.ipynb #ed792fe7
+def remove_confounds(
+    source: str, values: Floats, confounds: pd.DataFrame, task: pd.DataFrame | None = None
+) -> Floats:
+    """The `values` of `source` less the `confounds`' fit, on the kept volumes and given `task`."""
     retained = get_retained_mask(values)
     if missing := [str(name) for name in confounds if confounds[name][retained].isna().any()]:
         raise InputError(
@@ -179,5 +184,9 @@ def remove_confounds(source: str, values: Floats, confounds: pd.DataFrame) -> Fl
     C = C[:, np.ptp(C, axis=0) > 0]
     C = (C - C.mean(axis=0)) / C.std(axis=0)
     cleaned = values.copy()
-    cleaned[retained] -= C @ (np.linalg.pinv(C, 1e-10) @ values[retained])
+    design = C
+    if task is not None and not task.empty:
+        U = np.hstack([task.shift(lag, fill_value=0) for lag in (-1, 0, 1)])[retained]
+        design = np.hstack([C, U - U.mean(axis=0)])
+    cleaned[retained] -= C @ (np.linalg.pinv(design, 1e-10)[: C.shape[1]] @ values[retained])
     return cleaned

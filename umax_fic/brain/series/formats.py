@@ -5,13 +5,13 @@
 # %% auto #0
 __all__ = ['is_image', 'SeriesReader']
 
-# %% ../../../nbs/brain/series/07_formats.ipynb #6a71f0c4
+# %% ../../../nbs/brain/series/07_formats.ipynb #986e0395
 import json
 import re
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass, replace
-from functools import partial
+from functools import cached_property, partial
 from pathlib import Path
 from typing import Any
 
@@ -19,11 +19,16 @@ import numpy as np
 import pandas as pd
 from nibabel.filebasedimages import FileBasedImage
 
+from .afni import select_means
 from .bold import open_scan
+from .columns import is_key_name
+from .long_table import move_index_to_columns, open_table
 from .matlab import read_matlab, select_conn_columns
+from .matrix import REGIONS_BY_VOLUMES, VOLUMES_BY_REGIONS, orient_matrix
 from .region_names import name_columns
-from .scan import Scan
-from .text import from_frame, orient_matrix, read_matrix
+from .scan import OpenedSource, Scan
+from .text import read_text_series
+from ..series_options import SeriesOptions
 from ...core.errors import InputError
 from ...io.atlas import Atlas
 from ...io.labels import read_labels
@@ -57,52 +62,77 @@ def is_image(source: Any) -> bool:
         return bool(re.search(r"\.(nii|hdr|img|mgz|mgh)(\.gz)?$", source.name.lower()))
     return isinstance(source, FileBasedImage)
 
-# %% ../../../nbs/brain/series/07_formats.ipynb #21696768
+# %% ../../../nbs/brain/series/07_formats.ipynb #433fc41f
 @dataclass(frozen=True)
 class SeriesReader:
-    """How to read each file of one study. The attributes are `read_series`'s arguments, parsed."""
+    """How to read each file of one study: its `options`, with the regions table and atlas read."""
 
+    options: SeriesOptions = SeriesOptions()
     regions: pd.DataFrame | None = None
     atlas: Atlas | None = None
-    labels: Any = None
-    orientation: str | None = None
-    variable: str | None = None
 
     def _get_region_table(self, codes: list[int] | None) -> pd.DataFrame | None:
-        if self.atlas is not None and (self.labels is not None or self.regions is None):
+        if self.atlas is not None and (self.options.labels is not None or self.regions is None):
             return pd.DataFrame({"code": self.atlas.codes, "name": self.atlas.names})
-        if self.labels is not None:
-            names = sorted(read_labels(self.labels, codes or ()).items())
+        if self.options.labels is not None:
+            names = sorted(read_labels(self.options.labels, codes or ()).items())
             return pd.DataFrame(names, columns=["code", "name"])
         return self.regions
 
-    def _read_scan(self, name: str, source: Any) -> Scan:
-        counts = [] if (table := self._get_region_table(None)) is None else [len(table)]
+    @cached_property
+    def _region_counts(self) -> list[int]:
+        return [] if (table := self._get_region_table(None)) is None else [len(table)]
+
+    def _orient_frame(self, name: str, frame: pd.DataFrame) -> Scan | pd.DataFrame:
+        orientation, is_unnamed = self.options.orientation, isinstance(frame.columns, pd.RangeIndex)
+        has_ids = is_key_name(str(frame.index.name), self.options, ("subject",))
+        has_row_names = frame.index.inferred_type == "string" and not has_ids
+        if orientation == REGIONS_BY_VOLUMES or (not orientation and has_row_names and is_unnamed):
+            frame, orientation = frame.T, VOLUMES_BY_REGIONS
+        if isinstance(frame.columns, pd.RangeIndex) and frame.index.nlevels == 1 and not has_ids:
+            values = frame.apply(pd.to_numeric, errors="coerce").to_numpy(float)
+            return orient_matrix(name, values, orientation, self._region_counts)
+        return move_index_to_columns(frame, self.options)
+
+    def _read_content(self, name: str, source: Any) -> Any:
+        """What `source` holds: a `Scan`, a frame with a header, or a bare matrix."""
         if isinstance(source, pd.DataFrame):
-            content: Any = from_frame(name, source, self.orientation, counts)
-        elif not isinstance(source, Path):
-            content = np.asarray(source)
-        elif source.suffix.lower() == ".mat":
-            content = read_matlab(source, self.variable)
-        elif source.suffix.lower() == ".npy":
+            return self._orient_frame(name, source)
+        if not isinstance(source, Path):
+            return np.asarray(source)
+        if source.suffix.lower() == ".mat":
+            return read_matlab(source, self.options.variable)
+        if source.suffix.lower() == ".npy":
             try:
-                content = np.load(source, mmap_mode="r")
+                return np.load(source, mmap_mode="r")
             except (OSError, ValueError, EOFError) as error:
                 raise InputError(f"{name} is not an array of numbers. Save it again.") from error
-        else:
-            content = read_matrix(source, self.orientation, counts)
-        if isinstance(content, Scan):
-            return select_conn_columns(name, content, self.variable)
-        return orient_matrix(name, content, self.orientation, counts)
+        return read_text_series(source, self.options, self._region_counts)
 
-    def open_source(self, name: str, source: Any) -> Callable[[], Scan]:
-        """Check what is quick to check in `source`, and return the function that reads it."""
-        load: Callable[[], Scan] = partial(self._read_scan, name, source)
+    def _open_content(self, name: str, source: Any, is_one_subject: bool) -> OpenedSource:
         if is_image(source):
-            load = open_scan(source, self.atlas)
-        if isinstance(source, Path):
-            return lambda: _apply_sidecars(source, load())
-        return lambda: replace(load(), first_number=0)
+            return OpenedSource({"": open_scan(source, self.atlas)})
+        content = self._read_content(name, source)
+        if isinstance(content, pd.DataFrame):
+            table = select_conn_columns(name, content, self.options.variable)
+            if all(re.fullmatch(r"#?[A-Za-z]+_\d+", column) for column in table.columns.tolist()):
+                table = select_means(table)  # C-PAC keeps only these columns of 3dROIstats
+            return open_table(name, table, self.options, is_one_subject)
+        if not isinstance(content, Scan):
+            content = orient_matrix(name, content, self.options.orientation, self._region_counts)
+        return OpenedSource.from_scan(content)
+
+    def open_source(self, name: str, source: Any, is_one_subject: bool = False) -> OpenedSource:
+        """Open `source`; of an image, only the header. `is_one_subject` if its subject is known."""
+
+        def load_scan(load: Callable[[], Scan]) -> Scan:
+            if isinstance(source, Path):
+                return _apply_sidecars(source, load())
+            return replace(load(), first_number=0)
+
+        opened = self._open_content(name, source, is_one_subject)
+        loaders = {subject: partial(load_scan, load) for subject, load in opened.loaders.items()}
+        return replace(opened, loaders={**loaders})
 
     def to_named_frame(self, name: str, scan: Scan) -> pd.DataFrame:
         """The values of the `scan` called `name`, under the names of its regions."""

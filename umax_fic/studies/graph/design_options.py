@@ -5,14 +5,14 @@
 # %% auto #0
 __all__ = ['DesignOptions']
 
-# %% ../../../nbs/studies/graph/20_design_options.ipynb #c71edad4
+# %% ../../../nbs/studies/graph/20_design_options.ipynb #a3db762e
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Literal
 
 from ...core.options import declare_option
 
-# %% ../../../nbs/studies/graph/20_design_options.ipynb #7b231d30
+# %% ../../../nbs/studies/graph/20_design_options.ipynb #792351ae
 @dataclass(frozen=True, eq=False, kw_only=True)
 class DesignOptions:
     """The participants table, and what to test with it."""
@@ -40,7 +40,29 @@ class DesignOptions:
         None,
         "Covariates whose numbers are codes.",
         "COLUMN",
-        details="A column named site or scanner is always categorical.",
+        details="A column with a usual name for sites, such as centre, is always categorical.",
+    )
+    sites: str | Literal[False] | None = declare_option(
+        None,
+        "The column of sites, which the tests adjust for. By default it is found by its name.",
+        "COLUMN|none",
+    )
+    groups: str | Literal[False] | None = declare_option(
+        None,
+        "The column of families, whose members are not independent. By default found by its name.",
+        "COLUMN|none",
+    )
+    cut_scans: bool = declare_option(
+        True, "Cut scans to a common length where their length goes with the target."
+    )
+    adjust_censoring: bool = declare_option(
+        True, "Adjust the tests for the censored share where it goes with the target."
+    )
+    id_column: str | None = declare_option(
+        None, "The table's column of IDs, if it is not found by its name.", "COLUMN"
+    )
+    missing_codes: Sequence[str] | None = declare_option(
+        None, "Cells that mean no value in the participants table.", "CODE", flag="--missing-code"
     )
     visit: str | None = declare_option(
         None, "The column of ses- labels, if it is not found by its name.", "COLUMN"
@@ -59,7 +81,16 @@ class DesignOptions:
         elif self.target is None:
             errors += [
                 f"`{name}` describes a test: give `participants` and `target` with it."
-                for name in ("classes", "ordered", "covariates", "categorical", "visit", "time")
+                for name in (
+                    "classes",
+                    "ordered",
+                    "covariates",
+                    "categorical",
+                    "sites",
+                    "groups",
+                    "visit",
+                    "time",
+                )
                 if vars(self)[name]
             ]
         return errors

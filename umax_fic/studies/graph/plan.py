@@ -5,21 +5,26 @@
 # %% auto #0
 __all__ = ['resolve_focus', 'GraphPlan', 'plan_graph_study']
 
-# %% ../../../nbs/studies/graph/01_plan.ipynb #355dead8
+# %% ../../../nbs/studies/graph/01_plan.ipynb #13ade554
 import os
 import re
+import warnings
 from collections import Counter
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 import pandas as pd
 
-from ...brain.series import Series, collect_notes, read_series
+from umax_fic.brain.series import (
+    Exclusions,
+    Series,
+    SeriesCohort,
+    collect_notes,
+    read_series_cohort,
+)
 from ...brain.series.region_names import CONN_NETWORKS, match_regions, to_term_list
-from ...brain.series.scan import get_retained_mask
 from ...core.errors import ErrorCollector, InputError
 from ...core.memory import check_memory, format_bytes
 from ...core.messages import format_truncated_list
@@ -27,9 +32,9 @@ from ...core.progress import track_progress
 from ...focused.focus import Focus, Network
 from ...graphs.factor_null import check_factor_count
 from ...io.result_store import MANIFEST
+from ...io.spec import Guess
 from ...io.tables import normalise_label
 from ..biomarker.result import MapStudy
-from ..duration import describe_duration, estimate_graph_seconds
 from .config import GraphConfig
 from .design import StudyDesign, build_study_design
 from .narrative import describe_design
@@ -75,7 +80,7 @@ def resolve_focus(focus: Any, regions: pd.DataFrame) -> tuple[Network | None, st
     has_pattern = any(symbol in term for term in terms for symbol in "*?[!")
     return Network(names), format_truncated_list(names if has_pattern else terms, 6)
 
-# %% ../../../nbs/studies/graph/01_plan.ipynb #9905e9e5
+# %% ../../../nbs/studies/graph/01_plan.ipynb #c860a367
 def _anonymize_notes(series: Series) -> list[str]:
     """The distinct notes of `series`, with each of its file names replaced."""
     names = {name for file in series.files for name in (file, Path(file).name)}
@@ -87,10 +92,30 @@ def _anonymize_notes(series: Series) -> list[str]:
 class GraphPlan:
     """The checked inputs of a graph study: its series, focus and design."""
 
-    series: list[Series]
+    cohort: SeriesCohort  # as it was read
     focus: Network | None
     focus_label: str
     design: StudyDesign
+
+    @property
+    def series(self) -> list[Series]:
+        """The subjects to analyse."""
+        return self.design.series or self.cohort.subjects
+
+    @property
+    def is_diary(self) -> bool:
+        """Whether the series are diaries."""
+        return self.cohort.is_diary
+
+    @property
+    def guesses(self) -> tuple[Guess, ...]:
+        """What was decided about the inputs without being stated. No text names a subject."""
+        return (*self.cohort.guesses, *self.design.guesses)
+
+    @property
+    def dropped_subjects(self) -> list[tuple[str, str]]:
+        """The subjects that are left out of the study, each with a cause that names no file."""
+        return list(self.cohort.exclusions.causes.items())
 
     @property
     def required_bytes(self) -> float:
@@ -115,12 +140,12 @@ class GraphPlan:
     def subjects(self) -> pd.DataFrame:
         """A row per subject, with their runs, volumes and lag pairs."""
         rows = []
-        for each in self.series:
-            is_retained = np.concatenate([get_retained_mask(run.to_numpy()) for run in each.runs])
+        for each, analysed in zip(self.cohort.subjects, self.series, strict=True):
             row: dict[str, Any] = {"subject": each.subject}
             row |= {"group": self.design.groups.get(each.subject)} if self.design.groups else {}
-            row |= {"runs": len(each.runs), "volumes": len(is_retained)}
-            row |= {"censored": int((~is_retained).sum()), "pairs": each.n_pairs}
+            row |= {"runs": len(each.runs), "volumes": each.volume_count}
+            row |= {"censored": each.volume_count - each.usable_volume_count}
+            row |= {"pairs": analysed.n_pairs}
             files = ", ".join(Path(file).name for file in each.files)
             rows.append(row | {"empty_regions": len(each.empty), "files": files})
         return pd.DataFrame(rows)
@@ -139,6 +164,8 @@ class GraphPlan:
         ]
         if self.confounds:
             lines.append(f"Confounds: {format_truncated_list(self.confounds, 20)}")
+        if self.series[0].inputs:
+            lines.append(f"Task: {format_truncated_list(self.series[0].inputs[0], 20)}")
         if self.design.classes:
             counts = subjects["group"].value_counts()
             negative, positive = (f"{counts[label]} {label}" for label in self.design.classes)
@@ -148,17 +175,11 @@ class GraphPlan:
         dropped = pd.DataFrame(self.design.dropped, columns=["name", "reason"])
         for reason, group in dropped.groupby("reason")["name"]:
             lines.append(f"Not tested: {format_truncated_list(group)} ({reason})")
-        lines.append(
-            describe_duration(estimate_graph_seconds(len(subjects), len(names)), 1)
-            + " with one job"
-        )
+        lines += [f"Left out: {problem}" for problem in self.cohort.exclusions.problems]
+        lines += [f"Guessed: {guess}" for guess in self.guesses]
         return "\n".join([*lines, f"Memory: about {format_bytes(self.required_bytes)}"])
 
-# %% ../../../nbs/studies/graph/01_plan.ipynb #b33d0233
-_READER_OPTIONS = """regions select censor confounds confound_columns atlas labels orientation
-run_lengths variable""".split()
-
-
+# %% ../../../nbs/studies/graph/01_plan.ipynb #b7179521
 def _is_conn_network_focus(config: GraphConfig) -> bool:
     """Whether the focus names networks that only the atlas "networks" of CONN's files has."""
     if config.regions is not None or not isinstance(config.focus, str | list | tuple):
@@ -172,28 +193,39 @@ def _is_conn_network_focus(config: GraphConfig) -> bool:
     )
 
 
+def _exclude_unfocused(cohort: SeriesCohort, focus: Network | None) -> SeriesCohort:
+    """`cohort` without the subjects that have no signal in any region of `focus`."""
+    subjects = []
+    for each in cohort.subjects:
+        with cohort.exclusions.exclude_on_error(each.subject, "no signal in the focus"):
+            if focus and set(focus.regions) <= set(each.empty):
+                raise InputError("There is no signal in any focus region. Widen `focus`.")
+            subjects.append(each)
+    return replace(cohort, subjects=subjects)
+
+
 def plan_graph_study(config: GraphConfig) -> GraphPlan:
     """Read and check all inputs of `config`, and fit nothing."""
-    errors, series = config.check_options(), []
-    options = {name: getattr(config, name) for name in _READER_OPTIONS}
-    if config.variable is None and _is_conn_network_focus(config):
-        options["variable"] = "networks"
+    errors, cohort = config.check_options(), SeriesCohort([], Exclusions(), ())
+    is_networks = config.variable is None and _is_conn_network_focus(config)
+    options = replace(config, variable="networks") if is_networks else config
     with errors.collect_errors():
         with track_progress("Reading the series", show=config.progress) as callback:
-            series = read_series(config.series, **options, tick=callback)
-        focus, label = resolve_focus(config.focus, series[0].regions)
-        errors += [
-            f"{each.subject} has no signal in any focus region. Leave it out, or widen `focus`."
-            for each in series
-            if focus and set(focus.regions) <= set(each.empty)
-        ]
+            cohort = read_series_cohort(config.series, options, callback)
+        cohort.check_exclusions()
+        focus, label = resolve_focus(config.focus, cohort.subjects[0].regions)
+        cohort = _exclude_unfocused(cohort, focus)
+        cohort.check_exclusions()
     design = StudyDesign()
     if config.participants is not None and config.target is not None:
         with errors.collect_errors():
-            design = build_study_design(config, series)
+            design = build_study_design(config, cohort.subjects, list(cohort.exclusions.causes))
     errors.raise_errors()
-    check_factor_count(config.n_factors, len(series[0].regions))
-    plan = GraphPlan(series, focus, label, design)
+    cohort.check_exclusions(design.groups | design.excluded_groups)
+    for message in cohort.list_warnings():
+        warnings.warn(message, stacklevel=2)
+    check_factor_count(config.n_factors, len(cohort.subjects[0].regions))
+    plan = GraphPlan(cohort, focus, label, design)
     advice = "Keep fewer regions with `select`, or fewer subjects."
     check_memory(plan.required_bytes, "This graph", advice)
     return plan
