@@ -105,7 +105,7 @@ class CohortPlan(Subjects):
         notes += [f"Guess: {text}" for text in guesses]
         return "\n".join([*lines, *self.reader.describe_plan(), memory, *notes])
 
-# %% ../../nbs/brain/11_cohort.ipynb #b29cf09c
+# %% ../../nbs/brain/11_cohort.ipynb #257ca7ae
 def _run_without_invalid_scans(
     plan: CohortPlan, step: Callable[[CohortPlan], Result]
 ) -> tuple[CohortPlan, Result]:
@@ -114,7 +114,7 @@ def _run_without_invalid_scans(
         try:
             return plan, step(plan)
         except ScanError as error:
-            plan = plan.exclude_rows(error.reasons)
+            plan = plan.exclude_rows(error.get_row_reasons(plan.entries))
         check_remaining(plan, plan.labels)
 
 

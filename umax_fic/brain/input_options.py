@@ -54,7 +54,7 @@ class _InputFiles:
         is_for_prediction=True,
     )
 
-# %% ../../nbs/brain/21_input_options.ipynb #7f21aaec
+# %% ../../nbs/brain/21_input_options.ipynb #dd4098d7
 @dataclass(frozen=True, eq=False, kw_only=True)
 class InputOptions(_InputFiles, SeriesOptions):
     """The inputs of a biomarker study, and how to read them."""
@@ -72,6 +72,9 @@ class InputOptions(_InputFiles, SeriesOptions):
         Literal["correlation", "fisher-z", "covariance", "structural", "tangent", "other"] | None
     ) = declare_option(
         None, "What the connectomes hold. By default their values decide.", is_for_prediction=True
+    )
+    hemisphere: Literal["left", "right", "both"] | None = declare_option(
+        None, "What each surface file holds. By default its name decides.", is_for_prediction=True
     )
     cut_scans: bool = declare_option(
         True, "Cut series to a common length where their length goes with the target."
@@ -97,8 +100,8 @@ class InputOptions(_InputFiles, SeriesOptions):
     )
     mesh: Any = declare_option(
         None,
-        "The mesh of surfaces, one for each hemisphere.",
-        "FILE",
+        "The mesh of surfaces, one for each hemisphere; or fsaverage5, for its first vertices.",
+        "FILE|NAME",
         accepts="paths or mesh",
         is_repeatable=True,
     )

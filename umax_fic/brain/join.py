@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['ScanJoin', 'join_scans']
 
-# %% ../../nbs/brain/08_join.ipynb #fc577cb4
+# %% ../../nbs/brain/08_join.ipynb #c15b19b5
 import os
 import re
 from collections import Counter, defaultdict
@@ -23,6 +23,7 @@ from ..io.limits import MAX_SUBJECTS
 from ..io.spec import Guess, Problem
 from umax_fic.io.subject_matching import (
     SESSION_NAMES,
+    VISIT_LABEL,
     derive_ids_from_paths,
     get_id_sort_key,
     match_ids,
@@ -106,13 +107,12 @@ def _join_by_column(join: ScanJoin, ids: pd.Series, table: pd.DataFrame, column:
             join.problems.append(f"{path} is the {noun} of {names}: give each their own.")
     join.notes.append(f"{noun.capitalize()}s are named by the column '{column}'.")
 
-# %% ../../nbs/brain/08_join.ipynb #cd483373
+# %% ../../nbs/brain/08_join.ipynb #b5931538
 _SCAN_COLUMNS = (
     *SESSION_NAMES,
     "run",
     "condition",
 )  # the last two distinguish scans of one session
-_VISIT = re.compile(r"(?<![a-z])(?:ses|run|visit)(?:-[^\W_]+|(?:sion)?_?\d+)", re.IGNORECASE)
 _ENTITY_PREFIX = re.compile(r"sub-[^\W_]+|\b(?:ses|run)-|(?<=_)(?:ses|run)-")
 
 
@@ -144,7 +144,7 @@ def _join_by_id(
         join.dropped.append((label, "no row in the table"))
     for subject, rows in ids.groupby(ids):
         names, lines = sorted(files.get(str(subject), [])), list(rows.index)
-        visits = {tuple(_VISIT.findall(name)) for name in names}
+        visits = {tuple(VISIT_LABEL.findall(name)) for name in names}
         listing, has_sessions = format_truncated_list(names, 4), names and len(lines) > 1
         if len(names) > len(lines) and not (repeated and len(visits) == len(names)):
             fix = (
@@ -168,7 +168,7 @@ def _join_by_id(
     text = f"Each {noun} was joined to the column '{id_column}' by its name."
     join.notes.append(Guess("join", text, "id_column"))
 
-# %% ../../nbs/brain/08_join.ipynb #bf11b7af
+# %% ../../nbs/brain/08_join.ipynb #fce2ec4e
 def _read_table_ids(table: pd.DataFrame) -> pd.Series:
     if "id" not in table.attrs:
         return pd.Series([f"row-{k + 1}" for k in range(len(table))], table.index, dtype=object)
@@ -199,6 +199,7 @@ def join_scans(table: pd.DataFrame | None, reader: FeatureReader, repeated: bool
     join.reader = reader
     with join.problems.collect_errors():
         (_join_parts if reader.parts else _fill_join)(join, table, repeated)
+    join.notes += reader.notes
     if table is not None and not repeated:
         _reject_repeated_ids(join, table)
     join.entries.sort(key=lambda scan: (get_id_sort_key(scan.id), scan.source.name, scan.volume))

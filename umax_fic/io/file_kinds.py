@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['get_file_kind', 'check_file_kind', 'expand_paths']
 
-# %% ../../nbs/io/02_file_kinds.ipynb #1ec79e9a
+# %% ../../nbs/io/02_file_kinds.ipynb #c4503f2b
 import glob
 import os
 import re
@@ -19,11 +19,11 @@ _KINDS = {  # the first match decides: the pattern, and what to do with such a f
     "region time series": (r"\.(ptseries\.nii|netts|1d)", "Give it as `series`."),
     "CIFTI connectome": (r"\.pconn\.nii", "Give it as `connectomes`."),
     "surface atlas": (r"\.(annot|dlabel\.nii|label\.gii)", "Give it as `atlas`."),
-    "surface mesh": (r"\.surf\.gii", "Give it as `mesh`."),
-    "surface overlay": (
-        r"\.(gii|dscalar\.nii)|[lr]h\.(thickness|area|curv|sulc|volume)",
-        "Give it as `images`.",
+    "surface mesh": (
+        r"\.surf\.gii|(?<![a-z])[lr]h\.(pial|white|inflated|sphere(\.reg)?)",
+        "Give it as `mesh`.",
     ),
+    "surface overlay": (r"\.(gii|dscalar\.nii)", "Give it as `images`."),
     "CIFTI file of an unsupported kind": (
         r"\.(dconn|pscalar|pdconn|dpconn)\.nii",
         "Convert it to a table, a pconn or a dscalar.",
@@ -32,10 +32,12 @@ _KINDS = {  # the first match decides: the pattern, and what to do with such a f
     "table": (r"\.([ct]sv|txt|xlsx)", "Give it as `features`, `connectomes` or `series`."),
     "matrix": (r"\.(mat|npy)", "Give it as `connectomes` or `series`."),
     "file of an unsupported format": (
-        r"\.(dcm|ima|mnc|nrrd|mif|brik|head|par|rec|trk|tck|vtk|fif|edf|h5|npz|pkl|rds|sav|stats|json|png|jpg|pdf|zip)",
+        r"\.(dcm|ima|mnc|nrrd|mif|brik|head|par|rec|trk|tck|vtk|fif|edf|h5|npz|pkl|rds|sav|stats|label|json|png|jpg|pdf|zip)",
         "Convert it to NIfTI, GIFTI or a table.",
     ),
 }
+
+_FREESURFER_OVERLAY = re.compile(r"(?<![a-z])[lr]h\.[^/\\]+$")  # any measure, with no extension
 
 
 def get_file_kind(path: Any) -> str | None:
@@ -44,7 +46,7 @@ def get_file_kind(path: Any) -> str | None:
     kinds = (
         kind for kind, (pattern, _) in _KINDS.items() if re.search(rf"({pattern})(\.gz)?$", name)
     )
-    return next(kinds, None)
+    return next(kinds, "surface overlay" if _FREESURFER_OVERLAY.search(name) else None)
 
 
 def check_file_kind(path: Any, parameter: str, accepted: Collection[str]) -> None:

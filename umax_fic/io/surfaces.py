@@ -4,13 +4,15 @@
 
 # %% auto #0
 __all__ = ['nib', 'T', 'Mesh', 'HEMISPHERES', 'pair_hemispheres', 'expand_surface_paths', 'is_surface_file', 'read_overlays',
-           'build_surface_files', 'load_meshes', 'read_surface_atlas']
+           'build_surface_files', 'check_vertex_order', 'load_meshes', 'read_surface_atlas']
 
-# %% ../../nbs/io/12_surfaces.ipynb #482dd272
+# %% ../../nbs/io/12_surfaces.ipynb #5e76c628
 import os
 import re
 from collections.abc import Callable, Iterable, Mapping
 from functools import partial
+from itertools import product
+from pathlib import PurePath
 from typing import Any, TypeVar
 
 import nibabel
@@ -19,6 +21,7 @@ from numpy.typing import NDArray
 
 from ..core.arrays import Floats, Ints
 from ..core.errors import InputError
+from ..core.names import get_values, match_name
 from .file_kinds import check_file_kind, expand_paths, get_file_kind
 from .limits import MAX_VERTICES
 from .nifti import is_surface_shape
@@ -27,26 +30,40 @@ nib: Any = nibabel  # its surface functions have no type annotations
 T = TypeVar("T")
 Mesh = tuple[Floats, Ints]  # vertex coordinates in mm, and triangles
 HEMISPHERES = "left", "right"
-_HEMISPHERE = re.compile(
-    r"(?i)(?<![a-z])(?:[lr]h|left|right|(?<=hemi-)[lr]|(?<=\.)[lr](?=\.))(?![a-z])"
-)
 
 
-def pair_hemispheres(paths: Iterable[str]) -> list[dict[str, str]]:
-    """The files of each scan, by "left" and "right", or under "both" for CIFTI."""
+def _find_hemisphere(path: str) -> tuple[str, str] | None:
+    """The hemisphere that `path` names, and `path` without it."""
+    parts = list(PurePath(path).parts)
+    for depth, pattern in product(reversed(range(len(parts))), get_values("hemisphere")):
+        if matches := list(re.finditer(pattern, parts[depth])):
+            (start, stop), side = matches[-1].span(1), HEMISPHERES[matches[-1][1][0] in "rR"]
+            parts[depth] = f"{parts[depth][:start]}*{parts[depth][stop:]}"
+            directory = re.compile(
+                rf"(?i)(.*[-_.])?({side}|{side[0]}h?)"
+            )  # one for each hemisphere
+            return side, "/".join(
+                "*" if directory.fullmatch(part) and "sub-" not in part else part for part in parts
+            )
+    return None
+
+
+def pair_hemispheres(paths: Iterable[str], hemisphere: str | None = None) -> list[dict[str, str]]:
+    """The files of each scan: by "left" and "right", or under "cifti", or under "both"."""
     scans: dict[str, dict[str, str]] = {}
     for path in map(os.fspath, paths):
-        matches = list(_HEMISPHERE.finditer(path))
         if re.search(r"(?i)\.d(scalar|label)\.nii$", path):
-            scans[path] = {"both": path}
-        elif not matches:
-            raise InputError(
-                f"The name of the surface file {path} does not tell its hemisphere: include lh or "
-                "rh."
-            )
+            side, key = "cifti", path
+        elif hemisphere or match_name("both_hemispheres", os.path.basename(path)):
+            side, key = hemisphere or "both", path
+        elif found := _find_hemisphere(path):
+            side, key = found
         else:
-            side = HEMISPHERES[matches[-1][0][0] in "rR"]
-            scans.setdefault(_HEMISPHERE.sub("*", path), {})[side] = path
+            raise InputError(
+                f"The name of the surface file {path} does not tell its hemisphere. Name it with "
+                "lh or rh, or state `hemisphere`: left, right or both."
+            )
+        scans.setdefault(key, {})[side] = path
     return list(scans.values())
 
 
@@ -74,7 +91,7 @@ def _read_file(read: Callable[[str], T], path: str, description: str) -> T:
     except Exception as error:  # each of nibabel's readers has its own errors
         raise InputError(f"{path} cannot be read as {description}: {error}") from error
 
-# %% ../../nbs/io/12_surfaces.ipynb #7a36cb1c
+# %% ../../nbs/io/12_surfaces.ipynb #eb19bb88
 def _split_cifti(image: Any, path: str) -> dict[str, Floats]:
     if len(values := image.get_fdata()) != 1:
         raise InputError(f"{path} has {len(values)} maps: give one for each scan.")
@@ -92,18 +109,22 @@ def _load_overlay(path: str) -> Floats:
         return np.asarray(nib.freesurfer.read_morph_data(path), float)
     image: Any = nib.load(path)
     if isinstance(image, nib.GiftiImage):
-        maps = np.array([array.data for array in image.darrays], float)
+        geometry = [nib.nifti1.intent_codes.code[name] for name in ("pointset", "triangle")]
+        maps = np.array([each.data for each in image.darrays if each.intent not in geometry], float)
     else:
         maps = image.get_fdata().reshape((int(np.prod(image.shape[:3])), -1), order="F").T
-    if maps.size != maps.shape[1]:
+    if not maps.size or maps.size != maps.shape[1]:
         raise InputError(f"{path} has several maps, or is a mesh: give one overlay for each scan.")
     return np.asarray(maps.ravel())
 
 
 def read_overlays(files: Mapping[str, str]) -> dict[str, Floats]:
     """The values of each hemisphere in one scan's `files`, from `pair_hemispheres`."""
-    if "both" in files:
-        parts = _read_file(lambda path: _split_cifti(nib.load(path), path), files["both"], "CIFTI")
+    if "cifti" in files:
+        parts = _read_file(lambda path: _split_cifti(nib.load(path), path), files["cifti"], "CIFTI")
+    elif "both" in files:
+        values = _read_file(_load_overlay, files["both"], "a surface overlay")
+        parts = dict(zip(HEMISPHERES, np.array_split(values, 2), strict=True))
     else:
         parts = {
             side: _read_file(_load_overlay, files[side], "a surface overlay")
@@ -147,7 +168,7 @@ def build_surface_files(name: str, parts: Mapping[str, Floats], file_format: str
             )
     return files
 
-# %% ../../nbs/io/12_surfaces.ipynb #e58a27b2
+# %% ../../nbs/io/12_surfaces.ipynb #69d6a4b3
 _FSAVERAGE_MESHES = {
     642: "fsaverage5",
     2562: "fsaverage5",
@@ -157,6 +178,19 @@ _FSAVERAGE_MESHES = {
 }
 
 
+def check_vertex_order(path: str, vertex_count: int, mesh: Any) -> None:
+    """Raise `InputError` if no `mesh` says how the coarse overlay `path` orders its vertices."""
+    is_freesurfer = (
+        not re.search(r"(?i)\.(gii|dscalar\.nii)(\.gz)?$", path) or "fsav" in path.lower()
+    )
+    if mesh is None and is_freesurfer and vertex_count in (642, 2562):
+        raise InputError(
+            f"{path} has {vertex_count:,} vertices, which FreeSurfer and nilearn order differently. "
+            "Give FreeSurfer's lh.pial and rh.pial of that template as `mesh`; or, if these are the "
+            "first vertices of fsaverage5, pass `mesh='fsaverage5'`."
+        )
+
+
 def load_meshes(paths: Any, vertex_counts: Mapping[str, int]) -> dict[str, Mesh]:
     """The mesh of each hemisphere in `vertex_counts`, from `paths` or else from fsaverage."""
     from nilearn import datasets, surface
@@ -164,7 +198,7 @@ def load_meshes(paths: Any, vertex_counts: Mapping[str, int]) -> dict[str, Mesh]
 
     files = (
         {}
-        if paths is None
+        if paths in (None, "fsaverage5", ["fsaverage5"], ("fsaverage5",))
         else {
             side: path
             for scan in pair_hemispheres(expand_surface_paths(paths))
@@ -199,12 +233,12 @@ def load_meshes(paths: Any, vertex_counts: Mapping[str, int]) -> dict[str, Mesh]
         meshes[side] = np.asarray(coordinates, np.float32), np.asarray(faces, np.int32)
     return meshes
 
-# %% ../../nbs/io/12_surfaces.ipynb #2451081b
+# %% ../../nbs/io/12_surfaces.ipynb #ef15fed5
 def _load_labels(side: str, path: str) -> dict[str, NDArray[Any]]:
     if path.endswith(".annot"):
         codes, _, labels = nib.freesurfer.read_annot(path)
         parts, names = {side: codes}, dict(enumerate(label.decode() for label in labels))
-    elif side == "both":
+    elif side == "cifti":
         image: Any = nib.load(path)
         parts, names = (
             _split_cifti(image, path),

@@ -23,7 +23,7 @@ from ...io.spec import Guess, Problem, list_problems
 from ...model_selection.transformers import FeatureTransformer
 from ...unambiguous.dictionaries import Priors
 
-# %% ../../../nbs/brain/features/00_base.ipynb #f2385787
+# %% ../../../nbs/brain/features/00_base.ipynb #fce06bb5
 @dataclass(frozen=True)
 class ScanEntry:
     """One scan: its subject, its line in the table, and its volume of a `source` with a `name`."""
@@ -32,6 +32,11 @@ class ScanEntry:
     line: int
     source: Any
     volume: int = 0
+
+    @property
+    def key(self) -> tuple[str, int, int]:
+        """What tells this scan from the others of a study."""
+        return self.id, id(self.source), self.volume
 
 
 @dataclass(frozen=True, eq=False)
@@ -52,7 +57,7 @@ class Regions:
     labels: Ints
     names: dict[int, str]
 
-# %% ../../../nbs/brain/features/00_base.ipynb #4a619ed7
+# %% ../../../nbs/brain/features/00_base.ipynb #9d1c3f29
 class FeatureSpace(ABC):
     """What the columns of a cohort's matrix stand for."""
 
@@ -102,6 +107,10 @@ class FeatureSpace(ABC):
         """Each kind of feature in this space, with its columns."""
         yield self, slice(None)
 
+    def get_parts(self) -> dict[str, tuple["FeatureSpace", slice]]:
+        """Each modality and its columns, by a name that is its `kind` unless two share that."""
+        return {part.kind: (part, columns) for part, columns in self.iterate_parts()}
+
     @property
     def allows_harmonisation(self) -> bool:
         """Whether the features are measurements to which a scanner adds its location and scale."""
@@ -135,21 +144,26 @@ class FeatureSpace(ABC):
         """Entries for the study's summary."""
         return {}
 
-# %% ../../../nbs/brain/features/00_base.ipynb #db71577c
+# %% ../../../nbs/brain/features/00_base.ipynb #6a68b4c5
 Note = str | Guess | Problem  # a remark, a decision that an option overrides, or an invalid cell
 
 
 class ScanError(InputError):
-    """Some of the `entries` are invalid. `reasons` has the cause for the index of each."""
+    """Some of the `entries` are invalid. `reasons` has the cause for each of those."""
 
     def __init__(self, entries: Sequence[ScanEntry], reasons: Mapping[int, str]) -> None:
-        self.reasons = dict(sorted(reasons.items()))
-        problems = [Problem("subject", entries[row].id, text) for row, text in self.reasons.items()]
+        self.reasons = {entries[row].key: text for row, text in sorted(reasons.items())}
+        problems = [Problem("subject", entries[row].id, reasons[row]) for row in sorted(reasons)]
         super().__init__(*list_problems(problems))
+
+    def get_row_reasons(self, entries: Sequence[ScanEntry]) -> dict[int, str]:
+        """`reasons` by index in `entries`, which must include the invalid scans."""
+        rows = {entry.key: row for row, entry in enumerate(entries)}
+        return {rows[key]: reason for key, reason in self.reasons.items()}
 
 
 def exclude_scans(entries: Sequence[ScanEntry], reasons: Mapping[int, str]) -> None:
-    """Raise a `ScanError` if there are any `reasons`."""
+    """Raise a `ScanError` if there are any `reasons`, which are keyed by index in `entries`."""
     if reasons:
         raise ScanError(entries, reasons)
 
@@ -184,7 +198,7 @@ class ReadContext:
     jobs: int = 1
     has_classes: bool = False  # whether `y` holds class indices
 
-# %% ../../../nbs/brain/features/00_base.ipynb #e4e3258c
+# %% ../../../nbs/brain/features/00_base.ipynb #bcdaf270
 class FeatureReader(ABC):
     """The `inputs` of one kind of feature, with the options for reading them."""
 
@@ -193,6 +207,7 @@ class FeatureReader(ABC):
     path_columns: ClassVar[tuple[str, ...]] = ()  # table columns that may name each row's file
     has_tangent_step: ClassVar[bool] = False  # which adds to the time that a dry run estimates
     parts: Sequence["FeatureReader"] = ()  # of a reader of several kinds
+    notes: Sequence[Note] = ()  # on how `inputs` were resolved
     inputs: Any
     feature_count: int  # set by `check_scans`; an upper bound will do
 

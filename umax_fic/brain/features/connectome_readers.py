@@ -137,7 +137,7 @@ def _check_connections(edges: Floats, typical_value: float, weights: Floats | No
         )
     return edges
 
-# %% ../../../nbs/brain/features/06_connectome_readers.ipynb #be5b6910
+# %% ../../../nbs/brain/features/06_connectome_readers.ipynb #c2563739
 @dataclass(eq=False)
 class ConnectomeReader(FeatureReader):
     """Matrices, read with the `options` of the study; with `space`, those of new subjects."""
@@ -146,7 +146,6 @@ class ConnectomeReader(FeatureReader):
     options: Mapping[str, Any] = field(default_factory=dict)
     space: ConnectomeSpace | None = None
     weights: Floats | None = None
-    notes: list[Note] = field(default_factory=list, init=False)  # on the sources
     parameter, scan_noun = "connectomes", "connectome"
     path_columns: ClassVar[tuple[str, ...]] = ("connectome",)
     has_tangent_step: ClassVar[bool] = True
@@ -198,7 +197,7 @@ class ConnectomeReader(FeatureReader):
         """Set `X` and `fitted_space` from the `named` matrices of `entries`, and return notes."""
         regions, file_names = self._resolve_regions(named)
         matrices = _map_scans(entries, lambda each: _align_matrix(each, regions, file_names), named)
-        stated, notes = self.options.get("measure"), list(self.notes)
+        stated, notes = self.options.get("measure"), list[Note]()
         stated = "Fisher z" if stated == "fisher-z" else stated
         if not stated and (
             rows := [k for k, each in enumerate(matrices) if not is_symmetric(each)]

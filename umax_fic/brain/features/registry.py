@@ -6,9 +6,10 @@
 __all__ = ['FEATURE_SPACES', 'INPUT_PARAMETERS', 'SpaceClass', 'register_feature_space', 'load_feature_space', 'build_reader',
            'build_scoring_reader']
 
-# %% ../../../nbs/brain/features/90_registry.ipynb #d8b12bd6
+# %% ../../../nbs/brain/features/90_registry.ipynb #83291d5e
 import os
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from copy import copy
 from typing import Any, TypeVar
 
@@ -17,7 +18,13 @@ from numpy.typing import NDArray
 from .base import FeatureReader, FeatureSpace
 from .connectome import ConnectomeSpace
 from .connectome_readers import SERIES_OPTIONS, build_connectome_reader
-from .multimodal import MultimodalReader, MultimodalSpace
+from .modalities import resolve_directory, split_modalities
+from .multimodal import MultimodalReader, MultimodalSpace, Source
+from umax_fic.brain.features.subcortex import (
+    SubcortexReader,
+    build_structure_atlas,
+    read_voxel_axis,
+)
 from .surface import SurfaceReader, SurfaceSpace
 from .table import TableReader, TableSpace
 from .volume import VolumeReader, VolumeSpace
@@ -27,9 +34,11 @@ from ...core.errors import ErrorCollector, InputError
 from ...core.messages import suggest_names
 from ...io.atlas import read_atlas
 from ...io.file_kinds import expand_paths, get_file_kind
+from ...io.participants import read_participants
+from ...io.spec import Guess
 from ...io.surfaces import is_surface_file
 
-# %% ../../../nbs/brain/features/90_registry.ipynb #9ebbddf4
+# %% ../../../nbs/brain/features/90_registry.ipynb #7f524af9
 _SPACES: list[type[FeatureSpace]] = [
     VolumeSpace,
     SurfaceSpace,
@@ -39,6 +48,7 @@ _SPACES: list[type[FeatureSpace]] = [
 ]
 FEATURE_SPACES = {space.kind: space for space in _SPACES}
 INPUT_PARAMETERS = "images", "features", "connectomes", "series"
+_FILE_PARAMETERS = "images", "connectomes"  # those with a file for each scan
 SpaceClass = TypeVar("SpaceClass", bound=type[FeatureSpace])
 
 
@@ -59,9 +69,9 @@ def load_feature_space(kind: str, arrays: Mapping[str, NDArray[Any]]) -> Feature
         )
     return FEATURE_SPACES[kind].from_arrays(arrays)
 
-# %% ../../../nbs/brain/features/90_registry.ipynb #e85e4427
+# %% ../../../nbs/brain/features/90_registry.ipynb #e7a2a632
 _OPTION_USERS = {  # an option that no given input uses is an error, never ignored
-    ("mask", "resolution", "mesh"): ["images"],
+    ("mask", "resolution", "mesh", "hemisphere"): ["images"],
     ("zeros",): ["images", "features"],
     ("measure",): ["connectomes"],
     ("atlas",): ["images", "series"],
@@ -71,80 +81,138 @@ _OPTION_USERS = {  # an option that no given input uses is an error, never ignor
 }
 
 
-def _are_surfaces(images: Any) -> bool:
-    """Whether the first file that `images` names is a surface overlay."""
+def _find_surface_file(images: Any) -> str | None:
+    """The first file that `images` names, if it is a surface overlay."""
     while isinstance(images, Mapping | list | tuple) and images:
         images = next(iter(images.values() if isinstance(images, Mapping) else images))
     paths = expand_paths(images, allow_empty=True) if isinstance(images, str | os.PathLike) else []
-    return any(map(is_surface_file, [path for path in paths if get_file_kind(path) != "table"][:1]))
-
-
-def _build_surface_reader(options: Mapping[str, Any], errors: ErrorCollector) -> FeatureReader:
-    errors += _list_unused(options, ["mask", "resolution", "labels"], "surfaces")
-    return SurfaceReader(*(options[name] for name in ("images", "mesh", "atlas", "zeros")))
-
-
-def _build_volume_reader(options: Mapping[str, Any], errors: ErrorCollector) -> FeatureReader:
-    errors += _list_unused(options, ["mesh"], "volumes")
-    atlas = None
-    with errors.collect_errors():
-        atlas = (
-            None if options["atlas"] is None else read_atlas(options["atlas"], options["labels"])
-        )
-    names = "mask", "resolution", "zeros", "control_volume", "min_overlap"
-    return VolumeReader(options["images"], atlas=atlas, **{name: options[name] for name in names})
+    return next(
+        filter(is_surface_file, [path for path in paths if get_file_kind(path) != "table"][:1]),
+        None,
+    )
 
 
 def _list_unused(options: Mapping[str, Any], names: Sequence[str], inputs: str) -> list[str]:
-    return [f"`{name}` does not apply to {inputs}." for name in names if options[name] is not None]
+    return [
+        f"`{name}` does not apply to {inputs}." for name in names if options.get(name) is not None
+    ]
+
+
+def _get_volume_atlas(options: Mapping[str, Any], errors: ErrorCollector) -> Any:
+    if not isinstance(atlas := options["atlas"], list | tuple):
+        return atlas
+    if len(atlas) > 1:
+        errors.append("`atlas` takes one value, and was given more than once.")
+    return atlas[0]
+
+
+def _build_image_readers(options: Mapping[str, Any], errors: ErrorCollector) -> list[FeatureReader]:
+    """The reader of volumes or of surfaces; for CIFTI files with a subcortex, both."""
+    if (path := _find_surface_file(options["images"])) is None:
+        errors += _list_unused(options, ["mesh", "hemisphere"], "volumes")
+        atlas = None
+        with errors.collect_errors():
+            if options["atlas"] is not None:
+                atlas = read_atlas(_get_volume_atlas(options, errors), options["labels"])
+        names = "mask", "resolution", "zeros", "control_volume", "min_overlap"
+        return [
+            VolumeReader(options["images"], atlas=atlas, **{name: options[name] for name in names})
+        ]
+    errors += _list_unused(options, ["mask", "resolution", "labels"], "surfaces")
+    arguments = (options[name] for name in ("images", "mesh", "atlas", "zeros"))
+    readers: list[FeatureReader] = [SurfaceReader(*arguments, hemisphere=options["hemisphere"])]
+    if path.lower().endswith(".dscalar.nii") and (axis := read_voxel_axis(path)) is not None:
+        readers.append(
+            SubcortexReader(
+                options["images"], zeros=options["zeros"], atlas=build_structure_atlas(axis)
+            )
+        )
+    return readers
+
+
+def _build_readers(
+    parameter: str, options: Mapping[str, Any], errors: ErrorCollector
+) -> list[FeatureReader]:
+    """The readers of the one modality that `options` has in `parameter`."""
+    if parameter == "images":
+        return _build_image_readers(options, errors)
+    if isinstance(features := options["features"], FeatureReader) and options["select"]:
+        errors.append("`select` does not apply to a `FeatureReader`.")
+    if parameter == "features" and isinstance(features, FeatureReader):
+        return [copy(features)]  # a reader keeps the state of one study
+    if parameter == "features":
+        return [TableReader(features, options["select"], options=options)]
+    own = {**options, "connectomes": None, "series": None, parameter: options[parameter]}
+    own["select"] = options["select"] if features is None else []
+    own["atlas"] = (
+        None if _find_surface_file(options["images"]) else _get_volume_atlas(options, errors)
+    )
+    return [build_connectome_reader(own)]
+
+# %% ../../../nbs/brain/features/90_registry.ipynb #5fb491fd
+def _read_participant_ids(options: Mapping[str, Any]) -> list[str]:
+    """The ID of each row; none if the table is invalid, which the plan reports."""
+    with suppress(InputError):
+        table = read_participants(options["participants"], id_column=options["id_column"])
+        return list(table[table.attrs["id"]] if "id" in table.attrs else map(str, table.index))
+    return []
 
 
 def build_reader(options: Mapping[str, Any], errors: ErrorCollector) -> FeatureReader:
     """The training reader for the `options` of `biomarker_study`; problems go to `errors`."""
     given = [name for name in INPUT_PARAMETERS if options[name] is not None] or ["images"]
-    options, readers = {**options, "select": to_term_list(options["select"])}, []
-    has_surfaces = _are_surfaces(options["images"])
-    if isinstance(atlas := options["atlas"], list | tuple) and not has_surfaces:
-        options["atlas"] = atlas[0]
-        errors += ["`atlas` takes one value, and was given more than once."] * (len(atlas) > 1)
     if options["atlas"] is None and options["labels"] is not None and "series" not in given:
         errors.append("`labels` names the regions of an atlas: give its image as `atlas`.")
-    if "images" in given:
-        build_image_reader = _build_surface_reader if has_surfaces else _build_volume_reader
-        readers.append(build_image_reader(options, errors))
-    if isinstance(options["features"], FeatureReader):
-        errors += ["`select` does not apply to a `FeatureReader`."] * bool(options["select"])
-        readers.append(copy(options["features"]))  # a reader keeps the state of one study
-    elif "features" in given:
-        readers.append(TableReader(options["features"], options["select"], options=options))
-    if {"connectomes", "series"} & set(given):
-        own: dict[str, Any] = {"select": []} if "features" in given else {}
-        own_atlas = {"atlas": None} if has_surfaces else {}
-        readers.append(build_connectome_reader(options | own | own_atlas))
     for names, users in _OPTION_USERS.items():
         if not set(users) & set(given):
             errors += _list_unused(
                 {**options, "select": options["select"] or None}, names, " or ".join(given)
             )
-    return readers[0] if len(readers) == 1 else MultimodalReader(readers)
+    options, guesses = _resolve_directories({**options, "select": to_term_list(options["select"])})
+    readers, sources = list[FeatureReader](), list[Source]()
+    for parameter in given:
+        inputs = options[parameter]
+        modalities: list[tuple[str | None, Any]] = [(None, inputs)]
+        if parameter in _FILE_PARAMETERS and len(split_modalities(inputs, parameter, None)) > 1:
+            modalities = split_modalities(inputs, parameter, _read_participant_ids(options))
+        if len(modalities) > 1 and not isinstance(inputs, Mapping):
+            text = f"`{parameter}` has {len(modalities)} modalities of the same subjects, in this order."
+            guesses.append(Guess("modalities", text, parameter))
+        for position, (name, item) in enumerate(modalities):
+            own = _build_readers(parameter, {**options, parameter: item}, errors)
+            readers, sources = (
+                readers + own,
+                sources + [Source(parameter, position, name or "")] * len(own),
+            )
+    reader = readers[0] if len(readers) == 1 else MultimodalReader(readers, sources)
+    reader.notes = [*reader.notes, *guesses]
+    return reader
 
-# %% ../../../nbs/brain/features/90_registry.ipynb #0d451ad4
+
+def _resolve_directories(options: Mapping[str, Any]) -> tuple[dict[str, Any], list[Guess]]:
+    resolved, guesses = dict(options), []
+    for parameter in _FILE_PARAMETERS:
+        resolved[parameter], own = resolve_directory(options[parameter], parameter)
+        guesses += own
+    return resolved, guesses
+
+# %% ../../../nbs/brain/features/90_registry.ipynb #64a754aa
 def build_scoring_reader(
     space: FeatureSpace, options: Mapping[str, Any], weights: Floats
 ) -> FeatureReader:
     """The reader of new subjects for a map of `space`, from the `options` of `predict`."""
     known = {*INPUT_PARAMETERS, *SERIES_OPTIONS, "series_confounds", "atlas", "labels", "resample"}
-    known |= {"measure", "missing_codes", "id_column"}
+    known |= {"measure", "hemisphere", "missing_codes", "id_column"}
     if unknown := sorted(options.keys() - known):
         raise InputError(
             f"`{unknown[0]}` is not an option of predict. {suggest_names(unknown[0], known)}"
         )
-    reader = space.build_reader(options, weights)
+    reader = space.build_reader(_resolve_directories(options)[0], weights)
     expected = [part.parameter for part in reader.parts or [reader]]
     if unused := [
         name for name in INPUT_PARAMETERS if options[name] is not None and name not in expected
     ]:
         raise InputError(
-            f"This map was made from `{'` and `'.join(expected)}`, and cannot use `{unused[0]}`."
+            f"This map was made from `{'` and `'.join(dict.fromkeys(expected))}`, and cannot use `{unused[0]}`."
         )
     return reader

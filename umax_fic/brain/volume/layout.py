@@ -6,7 +6,7 @@
 __all__ = ['SAMPLE_SIZE', 'BRAIN_VOLUME_MM3', 'find_most_common_space', 'check_spaces', 'estimate_memory', 'Layout',
            'plan_layout']
 
-# %% ../../../nbs/brain/volume/03_layout.ipynb #662f780a
+# %% ../../../nbs/brain/volume/03_layout.ipynb #a1517f30
 import os
 import re
 from collections.abc import Sequence
@@ -16,12 +16,12 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from ..features.base import ScanEntry
+from ..features.base import ScanEntry, exclude_scans
 from .grid import is_zero_background, require_binary
 from .masks import find_foreground_value, read_mask
 from .matrix_builder import read_entries
 from ...core.arrays import Bools, Floats
-from ...core.errors import ErrorCollector, InputError
+from ...core.errors import InputError
 from ...core.memory import check_memory
 from ...core.messages import format_truncated_list
 from ...io.limits import MAX_GRID_VOXELS
@@ -31,7 +31,7 @@ from ...io.resampling import MIN_COVERAGE, Resampler, build_isotropic_space
 SAMPLE_SIZE = 12  # images read while planning: enough to detect a shared background
 BRAIN_VOLUME_MM3 = 2e6  # an upper bound for a brain in a template space
 
-# %% ../../../nbs/brain/volume/03_layout.ipynb #9c3f8aee
+# %% ../../../nbs/brain/volume/03_layout.ipynb #ac836bdf
 def find_most_common_space(entries: Sequence[ScanEntry]) -> Space:
     """The space that most scans are in."""
     spaces: list[Space] = [entry.source.space for entry in entries]
@@ -41,27 +41,21 @@ def find_most_common_space(entries: Sequence[ScanEntry]) -> Space:
 
 
 def check_spaces(entries: Sequence[ScanEntry], spaces: list[Space], fix: str | None) -> list[str]:
-    """Refuse scans in none of `spaces`, naming the `fix`; without a `fix`, return a note."""
-    mismatched = [
-        entry for entry in entries if not any(map(entry.source.space.is_same_grid, spaces))
-    ]
-    errors = ErrorCollector()
+    """Leave out scans in none of `spaces`, naming the `fix`; without a `fix`, return a note."""
     for entry in entries:
         standard = re.sub(r"(?<=\.feat)(?=[/\\]stats[/\\])", "/reg_standard", entry.source.name)
         if standard != entry.source.name and os.path.exists(standard):
-            errors.append(f"{entry.source.name} is in {entry.id}'s own space: use {standard}.")
-            break
-    files = list({entry.source: entry for entry in mismatched}.values()) if fix else []
-    for entry in files[:5]:
-        errors.append(
-            f"{entry.id}: {entry.source.name} is on another grid ({entry.source.space}) than the "
-            f"study's ({spaces[0]}). Normalise it to the same template; if it already is, {fix}."
-        )
-    if other_ids := format_truncated_list(entry.id for entry in files[5:]):
-        errors.append(f"So are the images of {other_ids}.")
-    errors.raise_errors()
-    ids = format_truncated_list(entry.id for entry in mismatched)
-    return [f"Resampled from another grid: {ids}."] if mismatched else []
+            raise InputError(f"{entry.source.name} is in {entry.id}'s own space: use {standard}.")
+    reasons = {
+        row: f"{entry.source.name} is on another grid ({entry.source.space}) than the study's "
+        f"({spaces[0]}). Normalise it to the same template; if it already is, {fix}."
+        for row, entry in enumerate(entries)
+        if not any(map(entry.source.space.is_same_grid, spaces))
+    }
+    if fix:
+        exclude_scans(entries, reasons)
+    ids = format_truncated_list(entries[row].id for row in reasons)
+    return [f"Resampled from another grid: {ids}."] if reasons else []
 
 # %% ../../../nbs/brain/volume/03_layout.ipynb #1bb5513a
 def estimate_memory(entries: Sequence[ScanEntry], n_voxels: int, copy_count: int = 3) -> int:

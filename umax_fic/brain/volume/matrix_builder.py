@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['MatrixBuilder', 'read_entries']
 
-# %% ../../../nbs/brain/volume/02_matrix_builder.ipynb #1c27388b
+# %% ../../../nbs/brain/volume/02_matrix_builder.ipynb #02f4d08b
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from threading import Lock
@@ -15,10 +15,10 @@ import numpy as np
 from joblib import Parallel, delayed
 from numpy.typing import NDArray
 
-from ..features.base import ScanEntry
+from ..features.base import ScanEntry, exclude_scans
 from .grid import find_missing_voxels
 from ...core.arrays import Bools, Floats
-from ...core.errors import ErrorCollector, InputError
+from ...core.errors import InputError
 from ...core.progress import ProgressCallback
 from ...io.nifti import Image, Space
 from ...io.resampling import Resampler
@@ -64,7 +64,7 @@ class MatrixBuilder:
         store.resize((len(order), store.shape[1]), refcheck=False)
         return store.T, np.ascontiguousarray(mask)
 
-# %% ../../../nbs/brain/volume/02_matrix_builder.ipynb #649d01d8
+# %% ../../../nbs/brain/volume/02_matrix_builder.ipynb #06941913
 def read_entries(
     entries: Sequence[ScanEntry],
     space: Space,
@@ -80,7 +80,7 @@ def read_entries(
         rows_by_image[entry.source][entry.volume] = row
     spaces = {_get_space_key(image.space): image.space for image in rows_by_image}
     cache = {key: Resampler(spaces[key], space) for key in spaces} if len(spaces) < 9 else {}
-    lock, errors = Lock(), ErrorCollector()
+    lock, reasons = Lock(), dict[int, str]()
 
     def iterate_rows(image: Image) -> Iterator[tuple[int, Floats]]:
         resample = cache.get(_get_space_key(image.space)) or Resampler(image.space, space)
@@ -90,7 +90,7 @@ def read_entries(
                 try:
                     volume = convert(volume, image)
                 except InputError as error:
-                    errors.append(f"{entries[rows[k]].id}: {error}")
+                    reasons[rows[k]] = str(error)
                     continue
                 yield rows[k], resample(volume, find_missing_voxels(volume, image, background))
 
@@ -102,12 +102,12 @@ def read_entries(
                     if progress_callback:
                         progress_callback()
         except InputError as error:
-            owner = f"{entries[rows_by_image[image][0]].id}: " if image.count == 1 else ""
-            errors.append(f"{owner}{error}")
+            if image.count > 1:
+                raise
+            reasons[rows_by_image[image][0]] = str(error)
 
     Parallel(jobs, require="sharedmem")(delayed(read_image)(image) for image in rows_by_image)
-    errors.sort()
-    errors.raise_errors()
+    exclude_scans(entries, reasons)
 
 
 def _get_space_key(space: Space) -> tuple[object, ...]:
