@@ -15,6 +15,7 @@ from umax_fic.brain.repeats import find_duplicate_images
 from umax_fic.brain.volume.grid import Grid
 from umax_fic.core.errors import InputError
 from umax_fic.io.nifti import open_image
+from umax_fic.model_selection.screening import screen_table
 
 COUNT = 60
 AFFINE = np.diag([4.0, 4.0, 4.0, 1.0])
@@ -65,6 +66,10 @@ def read_new(volumes, grid, table=None, weights=None, **options):
     return read_cohort(plan_scoring(reader, table, **options))
 
 
+def get_reasons(cohort):
+    return dict(cohort.dropped.to_numpy())
+
+
 def to_format_1(grid):
     return Grid(grid.mask, grid.affine, grid.background, grid.mean, grid.native)
 
@@ -92,7 +97,8 @@ def assert_groups_equal(cohort, ids, expected):
 )
 def test_session_ids_are_grouped(template, visits):
     ids = [template.format(subject, visit) for subject in range(COUNT // 2) for visit in visits]
-    cohort = read_training(simulate_noise(), build_table(participant_id=ids))
+    volumes = simulate_noise() + simulate_noise(1)[SUBJECTS]
+    cohort = read_training(volumes, build_table(participant_id=ids))
     assert_groups_equal(cohort, ids, SUBJECTS)
     assert "60 scans form 30 groups" in cohort.notes[-1]
 
@@ -106,12 +112,12 @@ def test_distinct_subjects_are_not_grouped(template):
     assert read_training(simulate_noise(), table).groups is None
 
 
-def test_subject_column_is_merged_with_user_groups():
-    table = build_table(subject=SUBJECTS, family=(np.arange(COUNT) + 1) // 2 * (SUBJECTS < 2))
+def test_subject_column_is_grouped_unless_groups_are_stated():
+    table = build_table(subject=SUBJECTS)
     assert_groups_equal(read_training(simulate_noise(), table), IDS, SUBJECTS)
     table["family"] = [0, 1, 1, *range(3, COUNT)]
     cohort = read_training(simulate_noise(), table, groups="family")
-    assert_groups_equal(cohort, IDS, np.maximum(SUBJECTS, 1))
+    assert_groups_equal(cohort, IDS, table["family"])
 
 
 def test_subject_label_in_file_names_is_grouped(tmp_path):
@@ -180,13 +186,18 @@ def test_duplicates_do_not_leak_into_held_out_accuracy():
 @pytest.mark.parametrize("gain, offset", [(100, 0), (0.01, 0), (10, 0), (1, 100), (1, -100)])
 @pytest.mark.parametrize("baseline", [0, 50])
 @pytest.mark.parametrize("count", [1, 8])
-def test_scans_on_another_scale_are_refused(gain, offset, baseline, count):
+def test_scans_on_another_scale_are_left_out_or_stop_the_study(gain, offset, baseline, count):
     volumes = simulate_noise() + baseline
     grid = read_training(volumes).space.grid
     volumes[3 : 3 + count] = gain * volumes[3 : 3 + count] + offset
-    with pytest.raises(InputError, match="another intensity scale: sub-03"):
-        read_training(volumes)
-    with pytest.raises(InputError, match="another intensity scale: image-1"):
+    if count == 1:
+        cohort = read_training(volumes)
+        assert "another intensity scale" in get_reasons(cohort)["sub-03"]
+        np.testing.assert_allclose(cohort.X, np.delete(volumes, 3, 0).reshape(59, -1), rtol=1e-6)
+    else:
+        with pytest.raises(InputError, match="(?s)sub-03: .*intensity scale.*8 of the 60"):
+            read_training(volumes)
+    with pytest.raises(InputError, match="image-1: .*another intensity scale"):
         read_new(volumes[3 : 3 + count], grid)
 
 
@@ -207,14 +218,12 @@ def test_site_differences_pass(baseline, gain, offset):
     np.testing.assert_allclose(read_new(volumes[:8], grid).X, volumes[:8, grid.mask], rtol=1e-6)
 
 
-def test_isolated_offset_on_a_large_baseline_is_refused():
+def test_isolated_offset_on_a_large_baseline_is_left_out():
     volumes = simulate_noise() + 1000
     grid = read_training(volumes).space.grid
     volumes[3] += 100
-    with pytest.raises(InputError, match="scale: sub-03"):
-        read_training(volumes)
-    with pytest.raises(InputError, match="scale: image-4"):
-        read_new(volumes, grid)
+    assert list(get_reasons(read_training(volumes))) == ["sub-03"]
+    assert list(get_reasons(read_new(volumes, grid))) == ["image-4"]
 
 
 def test_offset_of_a_declared_site_passes():
@@ -236,8 +245,7 @@ def test_probabilistic_lesions_pass_unless_their_scales_differ():
     volumes = ndimage.gaussian_filter(simulate_lesions(), (0, 1, 1, 1))
     assert not read_training(volumes, zeros="data").space.grid.binary
     volumes[5] *= 255
-    with pytest.raises(InputError, match="sub-05"):
-        read_training(volumes, zeros="data")
+    assert list(get_reasons(read_training(volumes, zeros="data"))) == ["sub-05"]
 
 
 @pytest.mark.parametrize("resolution", [None, 6])
@@ -255,12 +263,11 @@ def test_binary_masks_are_read_as_0_and_1(resolution, dtype):
         np.testing.assert_array_equal(read_new(volumes[:2], grid).X, expected.X[:2])
 
 
-def test_continuous_image_among_binary_masks_is_refused():
+def test_continuous_image_among_binary_masks_is_left_out():
     volumes = simulate_lesions()
     grid = read_training(volumes).space.grid
     volumes[7] = ndimage.gaussian_filter(volumes[7], 1)
-    with pytest.raises(InputError, match="sub-07.*not a binary mask"):
-        read_training(volumes)
+    assert "not a binary mask" in get_reasons(read_training(volumes))["sub-07"]
     with pytest.raises(InputError, match="not a binary mask"):
         read_new(volumes[7:8], grid)
 
@@ -290,26 +297,27 @@ def test_missing_voxels_are_limited_by_their_weight():
 
 @pytest.mark.parametrize(
     "shift, value, count",
-    [(0, 999, 1), (0, 99, 15), (0, 9999, 2), (-20, 999, 2), (0, -99, 1), (0, 215, 1), (0, 3e6, 2)],
+    [(0, 999, 1), (0, 99, 6), (0, 9999, 2), (-20, 999, 2), (0, -99, 1), (0, 215, 1), (0, 3e6, 2)],
 )
 @pytest.mark.parametrize("name", ["score", "age"])
-def test_implausible_cells_are_refused(shift, value, count, name):
+def test_implausible_cells_are_missing(shift, value, count, name):
     table = build_table(score=SCORES + shift, age=SCORES[::-1] + shift)
     reader = VolumeReader(build_images(simulate_noise()))
     plan = plan_cohort(table, reader, target="score", confounds=["age"])
     grid = read_cohort(plan).space.grid
     options = {"target": "score", "confounds": {"age": None}, "column_limits": plan.column_limits}
     table.loc[4 : 3 + count, name] = value
-    message = rf"column '{name}' has '{value:.0f}' \(line 5, sub-04\)"
-    with pytest.raises(InputError, match=message):
-        read_training(simulate_noise(), table, confounds=["age"])
-    with pytest.raises(InputError, match=r"line 1, sub-04\), far outside the values that the map"):
-        read_new(simulate_noise(1, 1), grid, table[4:5], **options)
+    cohort = read_training(simulate_noise(), table, confounds=["age"])
+    assert list(get_reasons(cohort)) == IDS[4 : 4 + count]
+    assert f"column '{name}' has '{value:.0f}' (line 5)" in get_reasons(cohort)["sub-04"]
+    new = read_new(simulate_noise(1, 2), grid, table[3:5], **options)
+    assert "far outside the training values" in new.problems[0].reason
+    assert new.ids == IDS[3:4] if name == "age" else np.isnan(new.y).tolist() == [False, True]
 
 
-def test_negative_code_in_a_signed_target_is_refused():
-    with pytest.raises(InputError, match="'-999'"):
-        read_training(simulate_noise(), build_table(score=[-999, *SCORES[1:] - 20]))
+def test_negative_code_in_a_signed_target_is_missing():
+    cohort = read_training(simulate_noise(), build_table(score=[-999, *SCORES[1:] - 20]))
+    assert "'-999'" in get_reasons(cohort)["sub-00"]
 
 
 def test_code_in_a_two_class_target_is_refused():
@@ -321,13 +329,13 @@ def test_code_in_a_two_class_target_is_refused():
 def test_skewed_columns_are_rarely_refused(sigma, zero_fraction):
     rng = np.random.default_rng(0)
     columns = rng.lognormal(0, sigma, (300, 100)) * (rng.random((300, 100)) >= zero_fraction)
-    assert np.mean([find_implausible_values(column).any() for column in columns]) <= 0.01
+    assert np.mean([screen_table(column[:, None])[1].any() for column in columns]) <= 0.01
 
 
 def test_real_outliers_pass(real_data):
     soop = pd.read_csv(real_data / "soop/participants.tsv", sep="\t")
     for name in ("nihss", "lesion_ml", "bmi"):
-        assert not find_implausible_values(soop[name].dropna().to_numpy()).any()
+        assert not screen_table(soop[[name]].to_numpy())[1].any()
     table = real_data / "ds000107/participants.tsv"
     maps = pd.read_csv(table, sep="\t").assign(score=np.arange(96) % 4 / 2)
     maps["image"] = [table.parent / path for path in maps["image"]]
@@ -355,7 +363,6 @@ def test_surface_files_are_refused_in_a_volume_study(tmp_path, name, shape):
         path.write_bytes(b"\xff\xff\xff")
     volumes = build_images(simulate_noise())
     inputs = [{"images": volumes, option: path} for option in ("mask", "atlas")]
-    inputs.append({"images": [*volumes[:-1], path]})
     for options in inputs:
         with pytest.raises(InputError, match="surface") as caught:
             uf.biomarker_study(build_table(), target="score", **options)

@@ -17,6 +17,7 @@ import umax_fic as uf
 from umax_fic.brain.cohort import plan_cohort, read_cohort
 from umax_fic.brain.features.connectome_readers import ConnectomeReader, SeriesConnectomeReader
 from umax_fic.brain.features.multimodal import MultimodalReader
+from umax_fic.brain.features.surface import SurfaceReader
 from umax_fic.brain.features.table import TableReader
 from umax_fic.cli import app
 from umax_fic.io import matrices as matrices_io
@@ -112,11 +113,12 @@ def test_one_table_can_hold_participants_and_features():
     assert selected.space.names == ["area1", "area11"]
 
 
-def test_wild_table_cell_is_named():
+def test_off_scale_table_cell_is_missing_and_named():
     features = simulate_features()
     features.iloc[4, 3] = 999
-    with pytest.raises(uf.InputError, match="sub-005 has 999 in 'area3'"):
-        read_matrix(TableReader(features))
+    cohort = read_matrix(TableReader(features))
+    assert np.argwhere(np.isnan(cohort.X)).tolist() == [[4, 3]]
+    assert str(cohort.problems[0]).startswith("sub-005: 999 in 'area3'")
 
 
 def test_table_study_imputes_inside_the_fold(tmp_path):
@@ -179,8 +181,8 @@ def test_structural_counts_are_log_transformed():
     cohort = read_matrix(ConnectomeReader(dict(zip(IDS, counts, strict=True))))
     assert np.allclose(cohort.X, np.log1p(counts[:, *np.triu_indices(8, 1)]))
     counts[3] *= 100
-    with pytest.raises(uf.InputError, match="sub-004.*another scale"):
-        read_matrix(ConnectomeReader(dict(zip(IDS, counts, strict=True))))
+    (problem,) = read_matrix(ConnectomeReader(dict(zip(IDS, counts, strict=True)))).problems
+    assert re.match("sub-004.*another scale", str(problem))
 
 
 def test_series_study_certifies_the_planted_connections(tmp_path):
@@ -240,7 +242,7 @@ def write_surfaces(directory, file_format, seed=0):
 )
 def test_surface_study_finds_the_patch_and_saves_its_format(file_format, file_name, tmp_path):
     pattern, patch = write_surfaces(tmp_path / "training", file_format)
-    study = uf.biomarker_study(TABLE, pattern, target="case", **OPTIONS)
+    study = uf.biomarker_study(TABLE, pattern, target="case", mesh="fsaverage5", **OPTIONS)
     assert len(study.weights) == 1200 and np.sum(study.map["left"][patch] ** 2) > 0.8
     assert study.regions["hemisphere"][0] == "left" and study.regions["vertex"][0] in patch
     check_round_trip(
@@ -260,13 +262,13 @@ def test_annot_atlas_names_surface_regions(tmp_path):
             tmp_path / f"{side}.aparc.annot", codes, colours, ["unknown", "insula", "rest"]
         )
     study = uf.biomarker_study(
-        TABLE, pattern, target="case", atlas=str(tmp_path / "*.annot"), **OPTIONS
+        TABLE, pattern, target="case", atlas=str(tmp_path / "*.annot"), mesh="fsaverage5", **OPTIONS
     )
     assert tuple(study.regions.loc[0, ["region", "certified"]]) == ("left insula", "yes")
     assert len(study.weights) == 2 * np.count_nonzero(codes)
     (tmp_path / "training" / "sub-004_rh.thickness.mgh").unlink()
-    with pytest.raises(uf.InputError, match="sub-004: the surface of one hemisphere is missing"):
-        uf.biomarker_study(TABLE, pattern, target="case", **OPTIONS)
+    (problem,) = read_matrix(SurfaceReader(pattern, "fsaverage5")).problems
+    assert str(problem) == "sub-004: the surface of one hemisphere is missing."
 
 
 @pytest.mark.parametrize("informative_kind", ["table", "connectome"])
@@ -423,7 +425,7 @@ def test_clinical_and_counter_columns_are_not_features():
     extra = {"X": range(1, len(TABLE) + 1), "PANSS_total": rng.normal(60, 9, len(TABLE))}
     extra["dose"] = IS_CASE * rng.uniform(100, 600, len(TABLE))
     assert read_matrix(TableReader(features.assign(**extra))).space.names == list(features)
-    with pytest.raises(uf.InputError, match="'!typo' matches no column"):
+    with pytest.raises(uf.InputError, match="'!typo' matches no numeric column"):
         read_matrix(TableReader(features, ["!typo"]))
 
 
@@ -495,8 +497,9 @@ def test_fisher_z_is_not_mixed_with_correlations(diagonal):
     matrices = {name: set_diagonal(frame, diagonal) for name, frame in frames.items()}
     first = next(iter(matrices.values()))
     first[0, 1] = first[1, 0] = 1.3
-    with pytest.raises(uf.InputError, match="Fisher z matrices need"):
-        read_new_matrix(space, connectomes=matrices)
+    reader = space.build_reader({"connectomes": matrices, "series": None}, None)
+    (problem,) = read_matrix(reader).problems
+    assert problem.subject == IDS[0] and "unlike the study's correlation" in problem.reason
 
 
 def test_self_connections_do_not_make_a_covariance():

@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['Result', 'Cohort', 'CohortPlan', 'plan_cohort', 'plan_scoring', 'read_cohort']
 
-# %% ../../nbs/brain/11_cohort.ipynb #1f7e8c61
+# %% ../../nbs/brain/11_cohort.ipynb #96c5a41c
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, fields, replace
@@ -55,6 +55,7 @@ class Cohort(Subjects):
     X: Floats
     space: FeatureSpace
     technical: pd.DataFrame  # numbers that the reader derived, such as each scan's length
+    row_fields = (*Subjects.row_fields, "X", "technical")
 
 
 @dataclass(frozen=True, eq=False, repr=False)

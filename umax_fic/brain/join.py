@@ -70,7 +70,7 @@ def _check_scan_count(count: int) -> None:
             "them, and score the others with `predict`."
         )
 
-# %% ../../nbs/brain/08_join.ipynb #66b8f31e
+# %% ../../nbs/brain/08_join.ipynb #22fbadfb
 def _join_by_order(join: ScanJoin, ids: pd.Series, sources: list[Any], stack: Any) -> None:
     count, noun = stack.count if stack else len(sources), join.reader.scan_noun
     summary = f"{stack.name} has {count} volumes" if stack else f"There are {count} {noun}s"
@@ -79,7 +79,7 @@ def _join_by_order(join: ScanJoin, ids: pd.Series, sources: list[Any], stack: An
             f"{summary} and the table has {len(ids)} rows. They are joined by order, so give "
             "one row for each, with n/a as the target of any to leave out."
         )
-    text = f"{summary} and no IDs: they are assumed to be in the order of the table."
+    text = f"The {count} {noun}s have no IDs, and are assumed to be in the order of the table."
     join.notes.append(Guess("join", text, join.reader.parameter))
     for k, (line, subject) in enumerate(zip(ids.index, ids, strict=True)):
         if stack:

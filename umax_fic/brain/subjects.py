@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['Subjects', 'gather_subjects', 'check_remaining', 'check_subject_design']
 
-# %% ../../nbs/brain/10_subjects.ipynb #eeaababf
+# %% ../../nbs/brain/10_subjects.ipynb #d89db0c9
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, ClassVar, Self
@@ -90,18 +90,20 @@ class Subjects:
         )
         return replace(self, notes=texts, problems=self.problems + problems, spec=spec)
 
+    def select_rows(self, rows: Sequence[int]) -> Self:
+        """A copy with only these `rows`."""
+        values = {name: _select_rows(getattr(self, name), list(rows)) for name in self.row_fields}
+        return replace(self, **values)
+
     def exclude_rows(self, reasons: Mapping[int, str]) -> Self:
         """A copy without the rows in `reasons`, which are recorded as invalid subjects."""
-        rows = [row for row in range(self.n_subjects) if row not in reasons]
-        values = {name: _select_rows(getattr(self, name), rows) for name in self.row_fields}
+        rest = self.select_rows([row for row in range(self.n_subjects) if row not in reasons])
         problems = [Problem("subject", self.ids[row], reason) for row, reason in reasons.items()]
         dropped = [
             *map(tuple, self.dropped.to_numpy()),
             *((each.subject, each.reason) for each in problems),
         ]
-        return replace(
-            self, **values, dropped=_tabulate_dropped(dropped), problems=self.problems + problems
-        )
+        return replace(rest, dropped=_tabulate_dropped(dropped), problems=self.problems + problems)
 
 # %% ../../nbs/brain/10_subjects.ipynb #40b2f3ae
 def _select_rows(values: Any, rows: list[int]) -> Any:

@@ -30,7 +30,7 @@ class Guess:
     def __str__(self) -> str:
         return f"{self.text} Override: `{self.option}`."
 
-# %% ../../nbs/io/08_spec.ipynb #7641fd6a
+# %% ../../nbs/io/08_spec.ipynb #0968b525
 Role = Literal["target", "event", "confound", "sites", "groups"]
 
 
@@ -61,12 +61,11 @@ class InputSpec:
         return [column.name for column in self.columns if column.role == role]
 
     def to_dict(self) -> dict[str, Any]:
-        """The specification as JSON data, without `scans`."""
+        """The specification as JSON data, without `guesses` and `scans`."""
         return {
             "id_column": self.id_column,
             "columns": [asdict(column) for column in self.columns],
             "missing_codes": list(self.missing_codes),
-            "guesses": [asdict(guess) for guess in self.guesses],
             "options": dict(self.options),
         }
 
@@ -80,8 +79,7 @@ class InputSpec:
                 for column in data["columns"]
             ),
             tuple(data["missing_codes"]),
-            tuple(Guess(**guess) for guess in data["guesses"]),
-            data["options"],
+            options=data["options"],
         )
 
 # %% ../../nbs/io/08_spec.ipynb #0fbb5ffc

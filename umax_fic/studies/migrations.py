@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['Contents', 'migrate_result']
 
-# %% ../../nbs/studies/03_migrations.ipynb #afbb73cc
+# %% ../../nbs/studies/03_migrations.ipynb #43fd514d
 import re
 from collections.abc import Callable
 from dataclasses import replace
@@ -14,6 +14,7 @@ from typing import Any
 import numpy as np
 
 from ..io.result_store import FORMAT_VERSION, SavedResult
+from ..io.spec import InputSpec
 from ..io.tables import normalise_name
 
 Contents = dict[str, Any]  # by file name
@@ -36,10 +37,11 @@ def _migrate_map_from_format_1(saved: SavedResult) -> Contents:
     maps = {name: np.asarray(image.dataobj)[mask].T for name, image in images.items()}
     return {"model.json": model, "maps.npz": maps}
 
-# %% ../../nbs/studies/03_migrations.ipynb #a839722f
+# %% ../../nbs/studies/03_migrations.ipynb #0c3f03f6
 def _migrate_map_from_format_2(saved: SavedResult) -> Contents:
     names = [name for name in saved.files if re.fullmatch(r"model\d*\.json", name)]
     added: Contents = {"technical_columns": [], "covariate_model": None, "training": None}
+    added["inputs"] = InputSpec().to_dict()
     return {name: saved[name] | added for name in names}
 
 # %% ../../nbs/studies/03_migrations.ipynb #b143b8b3

@@ -120,7 +120,7 @@ def _map_scans(
     exclude_scans(entries, reasons)
     return results
 
-# %% ../../../nbs/brain/features/06_connectome_readers.ipynb #cd677ec5
+# %% ../../../nbs/brain/features/06_connectome_readers.ipynb #f52a80ce
 MAX_SCALE_RATIO = 10  # between a matrix's largest connection and the typical one
 
 
@@ -133,7 +133,8 @@ def _check_connections(edges: Floats, typical_value: float, weights: Floats | No
         raise InputError("lacks the connections that carry most of the map's weight.")
     if not typical_value / MAX_SCALE_RATIO <= peak <= typical_value * MAX_SCALE_RATIO:
         raise InputError(
-            f"is on another scale: its largest value is {peak:g}, and the typical one is {typical_value:g}."
+            f"is on another scale: its largest value is {peak:g}, and the typical one is "
+            f"{typical_value:g}."
         )
     return edges
 
@@ -244,7 +245,7 @@ class ConnectomeReader(FeatureReader):
         technical = {"missing connections": np.isnan(X).sum(1).astype(float)}
         return FeatureMatrix(X, space, [], duplicates, technical=technical)
 
-# %% ../../../nbs/brain/features/06_connectome_readers.ipynb #12cddccb
+# %% ../../../nbs/brain/features/06_connectome_readers.ipynb #2caae6c5
 def _correlate_runs(runs: Sequence[pd.DataFrame], volume_count: int) -> Matrix:
     """The correlations in the first `volume_count` retained volumes of `runs`."""
     parts = []
@@ -303,7 +304,10 @@ class SeriesConnectomeReader(ConnectomeReader):
         }
         if cut_count := np.count_nonzero(kept_counts < counts):
             lengths = format_truncated_list(sorted(set(limits.values())))
-            text = f"Scan length went with the target in training, so {cut_count} scans are cut to their site's {lengths} volumes."
+            text = (
+                f"Scan length went with the target in training, so {cut_count} scans are cut to "
+                f"their site's common length ({lengths} volumes)."
+            )
             notes.append(text if self.space else Guess("scan length", text, "cut_scans=False"))
         return notes
 

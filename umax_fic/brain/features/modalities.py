@@ -22,7 +22,7 @@ from ...io.spec import Guess
 from ...io.subject_matching import VISIT_LABEL, match_ids
 from ...io.surfaces import is_surface_file, pair_hemispheres
 
-# %% ../../../nbs/brain/features/11_modalities.ipynb #22023ab0
+# %% ../../../nbs/brain/features/11_modalities.ipynb #f9d9eabd
 _SCAN_ENTITY = re.compile(r"(sub|ses|run|hemi)-[^\W_]+_?|(?<![a-z])[lr]h\.")
 _AUXILIARY = re.compile(
     r"(mask|dseg|xfm|ref|bold|dwi|timeseries|coverage|outliers|motion|scans|sessions)\."
@@ -34,7 +34,7 @@ _FILE_KINDS = {
 
 
 def resolve_directory(inputs: Any, parameter: str) -> tuple[Any, list[Guess]]:
-    """`inputs`, or if it is a directory of `sub-` directories, its one kind of file; and the guess."""
+    """`inputs`, or for a directory of `sub-` directories its one kind of file; and the guess."""
     path = inputs[0] if isinstance(inputs, list | tuple) and len(inputs) == 1 else inputs
     root = glob.escape(os.path.expanduser(path)) if isinstance(path, str | os.PathLike) else None
     if root is None or not glob.glob(os.path.join(root, "sub-*", "")):
@@ -50,9 +50,10 @@ def resolve_directory(inputs: Any, parameter: str) -> tuple[Any, list[Guess]]:
     if not names:
         return inputs, []
     if len(names) > 1:
+        pattern = os.path.join(path, "sub-*", "**", f"*{min(names)}")
         raise InputError(
             f"{path} has several kinds of file: {format_truncated_list(sorted(names))}. Give "
-            f"`{parameter}` a pattern, such as '{os.path.join(path, 'sub-*', '**', '*' + min(names))}'."
+            f"`{parameter}` a pattern, such as '{pattern}'."
         )
     return kinds[names[0]], [
         Guess("files", f"Of the directory, the files *{names[0]} are read.", parameter)

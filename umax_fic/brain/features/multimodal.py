@@ -84,7 +84,7 @@ def _join_priors(space: FeatureSpace) -> Priors:
         priors[name] = sparse.csr_array(sparse.block_diag(blocks), dtype=np.float32)
     return priors
 
-# %% ../../../nbs/brain/features/05_multimodal.ipynb #ae4aa53a
+# %% ../../../nbs/brain/features/05_multimodal.ipynb #91b5d054
 class Source(NamedTuple):
     """The `parameter` that a modality came from, its `position` there, and its stated `name`."""
 
@@ -130,9 +130,7 @@ def _select_modality(
         ) == count and not isinstance(inputs, Mapping):
             selected[source.parameter] = modalities[source.position][1]
         else:
-            raise InputError(
-                f"This map needs {count} modalities in `{source.parameter}`, as its study had."
-            )
+            raise InputError(f"This map needs {count} modalities in `{source.parameter}`.")
     return selected
 
 # %% ../../../nbs/brain/features/05_multimodal.ipynb #37e9dbec

@@ -149,7 +149,7 @@ def _build_readers(
     )
     return [build_connectome_reader(own)]
 
-# %% ../../../nbs/brain/features/90_registry.ipynb #5fb491fd
+# %% ../../../nbs/brain/features/90_registry.ipynb #555bd576
 def _read_participant_ids(options: Mapping[str, Any]) -> list[str]:
     """The ID of each row; none if the table is invalid, which the plan reports."""
     with suppress(InputError):
@@ -176,7 +176,7 @@ def build_reader(options: Mapping[str, Any], errors: ErrorCollector) -> FeatureR
         if parameter in _FILE_PARAMETERS and len(split_modalities(inputs, parameter, None)) > 1:
             modalities = split_modalities(inputs, parameter, _read_participant_ids(options))
         if len(modalities) > 1 and not isinstance(inputs, Mapping):
-            text = f"`{parameter}` has {len(modalities)} modalities of the same subjects, in this order."
+            text = f"`{parameter}` has {len(modalities)} modalities of the same subjects."
             guesses.append(Guess("modalities", text, parameter))
         for position, (name, item) in enumerate(modalities):
             own = _build_readers(parameter, {**options, parameter: item}, errors)

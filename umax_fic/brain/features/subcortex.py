@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['read_voxel_axis', 'build_structure_atlas', 'SubcortexSpace', 'NewSubcortexReader', 'SubcortexReader']
 
-# %% ../../../nbs/brain/features/10_subcortex.ipynb #83bb90b4
+# %% ../../../nbs/brain/features/10_subcortex.ipynb #3afc24d8
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
@@ -37,6 +37,7 @@ class _CiftiVolume:
     """The voxels of the CIFTI file `path` as an array, which is read when it is needed."""
 
     path: str
+    dtype = np.dtype(np.float32)
 
     def __array__(self, dtype: Any = None, copy: Any = None) -> NDArray[Any]:
         image: Any = nib.load(self.path)

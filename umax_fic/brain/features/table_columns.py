@@ -87,7 +87,7 @@ def _find_reason_in_name(name: str, table: FeatureTable, listed: set[str]) -> st
         return "whole-brain totals, or repeated between tables"
     return None
 
-# %% ../../../nbs/brain/features/07_table_columns.ipynb #09ea7286
+# %% ../../../nbs/brain/features/07_table_columns.ipynb #02268994
 MIN_EVIDENT_SHARE = 0.8
 MIN_BRAIN_MEASURE_COUNT = 10
 
@@ -156,14 +156,10 @@ def select_columns(
             _find_stray_columns(remaining, is_one_table), "named unlike the features"
         )
         reasons |= dict.fromkeys(table.text_columns, "text")
-    guesses = [
-        Guess(
-            "features",
-            f"Not features ({reason}): {format_truncated_list(n for n in reasons if reasons[n] == reason)}.",
-            "select",
-        )
-        for reason in dict.fromkeys(filter(None, reasons.values()))
-    ]
+    guesses = []
+    for reason in dict.fromkeys(filter(None, reasons.values())):
+        listing = format_truncated_list(name for name in reasons if reasons[name] == reason)
+        guesses.append(Guess("features", f"Not features ({reason}): {listing}.", "select"))
     return [name for name in names if not reasons[name]], guesses
 
 # %% ../../../nbs/brain/features/07_table_columns.ipynb #286e7350

@@ -5,14 +5,19 @@
 # %% auto #0
 __all__ = ['read_new_subjects']
 
-# %% ../../../nbs/studies/biomarker/17_new_subjects.ipynb #9e2a0ccb
+# %% ../../../nbs/studies/biomarker/17_new_subjects.ipynb #96a9f73e
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
+import pandas as pd
 
+from ...brain.changes import compute_changes
 from ...brain.cohort import Cohort, plan_scoring, read_cohort
 from ...brain.features.registry import build_scoring_reader
+from ...core.errors import InputError
+from ...core.messages import format_truncated_list
 from ...core.progress import track_progress
 from .scorer import BiomarkerSummary, Scorer
 
@@ -25,10 +30,21 @@ def read_new_subjects(
 ) -> Cohort:
     """The subjects in `participants` and in the inputs among `options`, which are `predict`'s."""
     scorer, options = scorers[0], dict(options)
-    id_column = options.pop("id_column", None)
+    columns = {name: options.pop(name, None) for name in ("id_column", "sites", "groups", "event")}
+    spec, stated = (
+        scorer.spec,
+        {name: value for name, value in options.items() if value is not None},
+    )
+    shared = {
+        "id_column": columns["id_column"] or spec.id_column,
+        "missing_codes": spec.missing_codes,
+    }
     weights = np.abs([each.coef for each in scorers]).sum(0)
-    reader = build_scoring_reader(scorer.space, options, weights)
-    levels, derived = scorer.confound_levels, scorer.space.derived_covariates
+    reader = build_scoring_reader(
+        scorer.space, {**options, **spec.options, **shared, **stated}, weights
+    )
+    levels = scorer.confound_levels
+    derived = {*scorer.space.derived_covariates, *scorer.technical_columns}
     plan = plan_scoring(
         reader,
         participants,
@@ -37,8 +53,24 @@ def read_new_subjects(
         chosen_labels=tuple(map(str, summary["parameters"].get("classes") or ())),
         confounds={name: levels[name] for name in levels if name not in derived},
         column_limits=scorer.column_limits,
-        id_column=id_column,
+        spec=spec,
+        **columns,
     )
     count = plan.n_subjects
     with track_progress(f"Reading {count} scans", count, count > 50) as callback:
-        return read_cohort(plan, progress_callback=callback)
+        cohort = read_cohort(plan, progress_callback=callback)
+    if summary["parameters"].get("change"):
+        cohort = compute_changes(cohort, summary["parameters"].get("visit_time"))
+    return _add_technical_confounds(cohort, list(scorer.technical_columns))
+
+
+def _add_technical_confounds(cohort: Cohort, names: list[str]) -> Cohort:
+    """`cohort` with the technical variables `names` as confounds, as they were in training."""
+    if absent := [name for name in names if name not in cohort.technical]:
+        raise InputError(
+            f"This map is adjusted for {format_truncated_list(absent)}, which these inputs do not "
+            "show. Give the kind of input that its study had."
+        )
+    if not names:
+        return cohort
+    return replace(cohort, confounds=pd.concat([cohort.confounds, cohort.technical[names]], axis=1))

@@ -5,8 +5,8 @@
 # %% auto #0
 __all__ = ['BiomarkerPlan', 'check_cohort', 'plan_biomarker_study', 'build_problem_arrays']
 
-# %% ../../../nbs/studies/biomarker/01_plan.ipynb #15b0d645
-from dataclasses import dataclass
+# %% ../../../nbs/studies/biomarker/01_plan.ipynb #b26f2d44
+from dataclasses import dataclass, replace
 from typing import Any
 
 from joblib import effective_n_jobs
@@ -65,7 +65,10 @@ def check_cohort(cohort: Subjects, folds: Folds) -> list[str]:
         )
     return list(dict.fromkeys(warnings))
 
-# %% ../../../nbs/studies/biomarker/01_plan.ipynb #1756fe5a
+# %% ../../../nbs/studies/biomarker/01_plan.ipynb #39962121
+_SAVED_OPTIONS = "measure", "hemisphere", "variable"  # these hold for new subjects too
+
+
 def _to_names(names: Any) -> list[str]:
     return [names] if isinstance(names, str | int | float) else list(names or [])
 
@@ -95,6 +98,8 @@ def plan_biomarker_study(config: BiomarkerConfig) -> BiomarkerPlan:
         )
         warnings = check_cohort(cohort, folds)
     errors.raise_errors()
+    options = {name: value for name in _SAVED_OPTIONS if (value := getattr(config, name))}
+    cohort = replace(cohort, spec=replace(cohort.spec, options=options))
     sites = next(iter(cohort.spec.get_column_names("sites")), None)
     if not config.scheduler:
         jobs = effective_n_jobs(config.jobs)

@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['BiomarkerSummary', 'has_named_regions', 'Scorer', 'serialise_scorer', 'deserialise_scorer']
 
-# %% ../../../nbs/studies/biomarker/04_scorer.ipynb #8a28773b
+# %% ../../../nbs/studies/biomarker/04_scorer.ipynb #1ca1d59d
 from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass, field
 from typing import Any, NotRequired, TypedDict
@@ -16,6 +16,7 @@ import pandas as pd
 from ...brain.features.base import FeatureSpace
 from ...brain.features.registry import load_feature_space
 from ...core.arrays import Floats, select_prefixed
+from ...io.spec import InputSpec
 from ...model_selection.transformers import FeatureTransformer
 from .training_record import TrainingRecord
 from ...validation.confounds import CovariateEffect
@@ -52,7 +53,7 @@ def has_named_regions(summary: BiomarkerSummary) -> bool:
     """Whether the region table lists fixed regions, and not the map's own clusters."""
     return summary.get("has_named_regions", bool(summary["parameters"]["atlas"]))
 
-# %% ../../../nbs/studies/biomarker/04_scorer.ipynb #bc6eddca
+# %% ../../../nbs/studies/biomarker/04_scorer.ipynb #8a195639
 @dataclass(frozen=True, eq=False, repr=False)
 class Scorer:
     """The rule that turns a scan and its confounds into a score and a prediction.
@@ -79,6 +80,8 @@ class Scorer:
         The prediction from the covariates alone, if there are any; None in formats 1 and 2.
     training : TrainingRecord or None
         The statistics of the training cohort; in a study's first scorer, from format 3.
+    spec : InputSpec
+        How the training inputs were read, so that new subjects are read alike.
     """
 
     space: FeatureSpace
@@ -92,6 +95,7 @@ class Scorer:
     technical_columns: Sequence[str] = ()
     covariate_model: OutcomeModel | None = None
     training: TrainingRecord | None = None
+    spec: InputSpec = field(default_factory=InputSpec)
 
     @property
     def grid(self) -> Any:
@@ -129,12 +133,13 @@ class Scorer:
         """The number, or log-odds, from `scores` and covariates; in format 1, `scores` alone."""
         return self.outcome_model.predict(scores, confounds) if self.outcome_model else scores
 
-# %% ../../../nbs/studies/biomarker/04_scorer.ipynb #1888e185
+# %% ../../../nbs/studies/biomarker/04_scorer.ipynb #bc3b83e5
 def serialise_scorer(scorer: Scorer) -> dict[str, Any]:
     """The contents of `model.json` and `model.npz`."""
     model, arrays = asdict(scorer.effect), scorer.space.to_arrays() | {"coef": scorer.coef}
     model["intercept"], model["feature_kind"] = model.pop("constant"), scorer.space.kind
     model |= {name: getattr(scorer, name) for name in ("threshold", "site_column")}
+    model["inputs"] = scorer.spec.to_dict()
     model["technical_columns"] = list(scorer.technical_columns)
     model["is_harmonised"] = any(isinstance(step, SiteHarmoniser) for step in scorer.transformers)
     model["outcome_model"] = scorer.outcome_model and asdict(scorer.outcome_model)
@@ -167,4 +172,5 @@ def deserialise_scorer(model: dict[str, Any], arrays: Mapping[str, Any]) -> Scor
         model["technical_columns"],
         model["covariate_model"] and OutcomeModel.from_dict(model["covariate_model"]),
         model["training"] and TrainingRecord.from_plain_data(model["training"], record),
+        InputSpec.from_dict(model["inputs"]),
     )
