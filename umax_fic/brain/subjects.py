@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['Subjects', 'gather_subjects', 'check_remaining', 'check_subject_design']
 
-# %% ../../nbs/brain/10_subjects.ipynb #d89db0c9
+# %% ../../nbs/brain/10_subjects.ipynb #0995075a
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, ClassVar, Self
@@ -24,7 +24,7 @@ from ..io.participants import Classes
 from ..io.spec import Guess, InputSpec, Problem, Role, check_exclusions, list_problems
 from ..io.subject_matching import find_session_column, get_id_sort_key, get_visit_sort_key
 from ..io.variables import Variables, read_unused_columns
-from ..model_selection.targets import SurvivalTarget, Target, build_target
+from ..model_selection.targets import Target, build_target
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -105,7 +105,7 @@ class Subjects:
         ]
         return replace(rest, dropped=_tabulate_dropped(dropped), problems=self.problems + problems)
 
-# %% ../../nbs/brain/10_subjects.ipynb #40b2f3ae
+# %% ../../nbs/brain/10_subjects.ipynb #b22bf32c
 def _select_rows(values: Any, rows: list[int]) -> Any:
     if isinstance(values, pd.DataFrame):
         return values.iloc[rows].reset_index(drop=True)
@@ -166,9 +166,9 @@ def gather_subjects(
         return None if values is None else values.loc[lines].to_numpy(copy=True)
 
     names = [column.name for column in variables.columns]
-    y, events = get_values("target"), get_values("event")
-    if y is not None and events is not None:
-        y = SurvivalTarget.encode_times(y, events)
+    target = build_target(variables.classes, variables.get_frame("event") is not None)
+    outcomes = {"target": get_values("target"), "event": get_values("event")}
+    y = None if outcomes["target"] is None else target.encode_columns(outcomes)
     rows = pd.DataFrame(index=sorted(set(lines))) if table is None else table
     has_groups = any(
         column.role == "groups" and not column.is_guessed for column in variables.columns
