@@ -18,7 +18,7 @@ from ..core.errors import InputError
 from ..io.participants import read_measurements
 from ..model_selection.transformers import FeatureTransformer, MeanImputer
 
-# %% ../../nbs/brain/12_changes.ipynb #9a5ab451
+# %% ../../nbs/brain/12_changes.ipynb #63249712
 def _pair_visits(cohort: Cohort, times: Floats) -> pd.DataFrame:
     """Each person's `first` and `last` row by `times`, and any `reason` to leave the person out."""
     order = pd.Series(np.argsort(times, kind="stable"))
@@ -58,8 +58,7 @@ def compute_changes(cohort: Cohort, time_column: str | None = None) -> Cohort:
     excluded = pd.DataFrame({"participant_id": ids, "reason": reasons[reasons != ""]}).dropna()
     technical = cohort.technical.iloc[last] - cohort.technical.iloc[first].to_numpy()
     changes = replace(
-        cohort.exclude_rows(dict.fromkeys(set(range(len(times))) - set(first), "")),
-        problems=cohort.problems,
+        cohort.select_rows(first.tolist()),
         X=X,
         y=None if cohort.y is None else cohort.y[last],
         technical=technical.reset_index(drop=True),

@@ -165,7 +165,7 @@ def _test_permutations(problem: MapProblem, has_named_regions: bool) -> Permutat
             progress_callback=callback,
         )
 
-# %% ../../../nbs/studies/biomarker/10_analysis.ipynb #382a0b8e
+# %% ../../../nbs/studies/biomarker/10_analysis.ipynb #ad5dc0d2
 def _measure_ambiguity(problem: MapProblem, nested: NestedCVResult) -> pd.DataFrame:
     arrays, fit = nested.transformed, nested.fits[UMAX]
     dictionary = fit.certificate.dictionary
@@ -211,7 +211,7 @@ def run_analysis(problem: MapProblem) -> MapAnalysis:
         audit=audit_variables(
             problem.arrays,
             nested.scores[UMAX],
-            cohort.technical,
+            technical,
             cohort.unused,
         ),
         relaxation=_measure_ambiguity(problem, nested),

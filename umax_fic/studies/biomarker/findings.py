@@ -37,7 +37,7 @@ class Findings:
     maps: Mapping[str, Floats]
     summary: Mapping[str, Any]
 
-# %% ../../../nbs/studies/biomarker/11_findings.ipynb #b0d0390b
+# %% ../../../nbs/studies/biomarker/11_findings.ipynb #8cf2a651
 def _tabulate_mixture(mixture: Mixture) -> pd.DataFrame:
     """A row for each setting; `ridge` is missing except at the rowspace end."""
     rows = [{"prior": SINGLE_FEATURES} | params | {"weight": weight} for params, weight in mixture]
@@ -71,13 +71,13 @@ def _tabulate_regions(analysis: MapAnalysis) -> pd.DataFrame:
 
 def _tabulate_contributions(analysis: MapAnalysis) -> pd.DataFrame | None:
     """Each kind of feature's share of the squared weights, and of the score's variance."""
-    parts, fit = list(analysis.problem.cohort.space.iterate_parts()), analysis.nested.fits[UMAX]
+    parts, fit = analysis.problem.cohort.space.get_parts(), analysis.nested.fits[UMAX]
     if len(parts) < 2:
         return None
     shares = fit.component**2, fit.coef * analysis.pattern / (fit.coef @ analysis.pattern)
     rows = [
-        (part.kind, len(fit.coef[columns]), *(share[columns].sum() for share in shares))
-        for part, columns in parts
+        (name, len(fit.coef[columns]), *(share[columns].sum() for share in shares))
+        for name, (_, columns) in parts.items()
     ]
     return pd.DataFrame(rows, columns=["kind", "n_features", "share", "score_share"])
 

@@ -58,7 +58,7 @@ def _connect_scheduler(address: str | None) -> Iterator[None]:
     with client, joblib.parallel_config(backend="dask"):
         yield
 
-# %% ../../../nbs/studies/biomarker/10_pipeline.ipynb #589185b8
+# %% ../../../nbs/studies/biomarker/10_pipeline.ipynb #29d59460
 def _find_technical_confounds(
     config: BiomarkerConfig, plan: BiomarkerPlan, cohort: Cohort
 ) -> list[str]:
@@ -81,7 +81,7 @@ def _build_problems(
     matrices = {} if config.plain else cohort.space.build_priors()
     priors = {name: to_dictionary(atoms, cohort.X.shape[1]) for name, atoms in matrices.items()}
     umax = UMAXGrid(priors=priors, plain=config.plain)
-    all_arrays = build_problem_arrays(cohort, plan.site_column, config.harmonise)
+    all_arrays = build_problem_arrays(cohort, plan.site_column, config.harmonise, config.change)
     return [
         MapProblem(
             config=config,
@@ -97,7 +97,7 @@ def _build_problems(
         for arrays in all_arrays
     ]
 
-# %% ../../../nbs/studies/biomarker/10_pipeline.ipynb #08aff0c6
+# %% ../../../nbs/studies/biomarker/10_pipeline.ipynb #afdc6625
 def _build_scorers(
     plan: BiomarkerPlan, analyses: Sequence[MapAnalysis]
 ) -> tuple[tuple[Scorer, ...], pd.DataFrame]:
@@ -108,6 +108,7 @@ def _build_scorers(
             build_scorer(result.transformed, result.fits[UMAX], cohort.space),
             outcome_model=result.outcome_model,
             column_limits=plan.cohort.column_limits,
+            spec=plan.cohort.spec,
             transformers=result.transformers,
             technical_columns=result.transformed.technical_columns,
         )

@@ -5,12 +5,13 @@
 # %% auto #0
 __all__ = ['BiomarkerPlan', 'check_cohort', 'plan_biomarker_study', 'build_problem_arrays']
 
-# %% ../../../nbs/studies/biomarker/01_plan.ipynb #b26f2d44
+# %% ../../../nbs/studies/biomarker/01_plan.ipynb #f70c9fcd
 from dataclasses import dataclass, replace
 from typing import Any
 
 from joblib import effective_n_jobs
 
+from ...brain.changes import build_feature_transformers
 from ...brain.cohort import Cohort, CohortPlan, plan_cohort
 from ...brain.features.registry import build_reader
 from ...brain.subjects import Subjects
@@ -60,12 +61,13 @@ def check_cohort(cohort: Subjects, folds: Folds) -> list[str]:
         raise InputError(
             f"The target is wholly determined by {format_truncated_list(confounds)}: once it is "
             "removed, the images can do no better than chance. Leave out a confound that restates "
-            "the target; if site determines class, these data cannot tell the two apart."
+            "the target. If a site or a technical difference determines it, these data cannot "
+            "tell the two apart."
             + "".join(f" {guess}" for guess in cohort.guesses if guess.topic == "sites")
         )
     return list(dict.fromkeys(warnings))
 
-# %% ../../../nbs/studies/biomarker/01_plan.ipynb #39962121
+# %% ../../../nbs/studies/biomarker/01_plan.ipynb #4bf688f2
 _SAVED_OPTIONS = "measure", "hemisphere", "variable"  # these hold for new subjects too
 
 
@@ -93,7 +95,7 @@ def plan_biomarker_study(config: BiomarkerConfig) -> BiomarkerPlan:
             id_column=config.id_column,
             missing_codes=_to_names(config.missing_codes),
             event=config.event,
-            repeated=getattr(config, "change", False),
+            repeated=config.change,
             folds=fold_count,
         )
         warnings = check_cohort(cohort, folds)
@@ -111,11 +113,11 @@ def plan_biomarker_study(config: BiomarkerConfig) -> BiomarkerPlan:
 
 
 def build_problem_arrays(
-    cohort: Cohort, site_column: str | None, harmonise: bool
+    cohort: Cohort, site_column: str | None, harmonise: bool, is_change: bool = False
 ) -> list[CohortArrays]:
     """The arrays of each map: one, or with several classes one for each against the rest."""
     assert cohort.y is not None
-    space, transformers = cohort.space, cohort.space.build_transformers()
+    space, transformers = cohort.space, build_feature_transformers(cohort.space, is_change)
     if (
         site_column
         and harmonise
