@@ -161,9 +161,9 @@ def test_study_has_no_index_column_and_no_centring_bias():
 
 
 def test_real_diary_keeps_every_answer(real_data):
-    data = np.load(real_data / "directed_series" / "mpath_esm.npz")
-    table = pd.DataFrame(data["X"], columns=data["item_names"])
-    subjects = read_series(table.assign(**{key: data[key] for key in ("subject", "day", "beep")}))
+    path = real_data / "directed_series" / "mpath_esm.npz"
+    data, subjects = np.load(path), read_series(path)
+    assert list(subjects[0].runs[0]) == list(data["item_names"])
     is_answered = np.isfinite(data["X"][:, 0]).reshape(18, 10, 10)
     expected = (is_answered[:, :, 1:] & is_answered[:, :, :-1]).sum(axis=(1, 2))
     assert [series.n_pairs for series in subjects] == list(expected)

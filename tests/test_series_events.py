@@ -90,3 +90,22 @@ def test_confounds_leave_the_task_response_whole():
 def test_events_that_do_not_fit_are_rejected(options, message):
     with pytest.raises(InputError, match=message):
         read_series(make_run(), **options)
+
+
+def test_column_of_the_series_is_a_regressor(tmp_path):
+    task = np.arange(50) // 10 % 2
+    signals = np.array([make_run(0), make_run(1)])
+    np.savez(path := tmp_path / "a.npz", X=signals, task=1.0 * task, names=list("ABC"))
+    table = pd.concat([make_run(k).assign(id=k + 1, task=task) for k in (0, 1)])
+    for source in (path, table):
+        _, series = read_series(source, events="task")
+        pd.testing.assert_frame_equal(series.runs[0], make_run(1))
+        assert_allclose(series.inputs[0]["task"], task)
+    assert list(read_series(path)[0].runs[0]) == list("ABC")
+    with pytest.raises(InputError, match="no file and no column"):
+        read_series(table, events="tusk")
+
+
+def test_real_task_study_keeps_its_regressor(real_data):
+    subjects = read_series(path := real_data / "directed_series" / "rhyme_task.npz", events="task")
+    assert_allclose([series.inputs[0]["task"] for series in subjects], np.load(path)["task"])

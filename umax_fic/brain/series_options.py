@@ -12,7 +12,7 @@ from typing import Any, Literal
 
 from ..core.options import declare_option
 
-# %% ../../nbs/brain/20_series_options.ipynb #4ca65b96
+# %% ../../nbs/brain/20_series_options.ipynb #99dddc95
 @dataclass(frozen=True, eq=False, kw_only=True)
 class SeriesOptions:
     """How to read time series. `read_series` describes each option in full."""
@@ -67,7 +67,7 @@ class SeriesOptions:
         is_for_prediction=True,
     )
     variable: str | None = declare_option(
-        None, "The matrix to read from a .mat file.", "NAME", is_for_prediction=True
+        None, "The matrix to read from a .mat or .npz file.", "NAME", is_for_prediction=True
     )
     entities: str | Sequence[str] | None = declare_option(
         None,
@@ -101,7 +101,7 @@ class SeriesOptions:
         None, "In a diary, the column that numbers the prompts.", "COLUMN", is_for_prediction=True
     )
 
-# %% ../../nbs/brain/20_series_options.ipynb #92e2029d
+# %% ../../nbs/brain/20_series_options.ipynb #cdd3f276
 @dataclass(frozen=True, eq=False, kw_only=True)
 class GraphSeriesOptions(SeriesOptions):
     """All options of `read_series`."""
@@ -115,8 +115,8 @@ class GraphSeriesOptions(SeriesOptions):
     )
     events: Any = declare_option(
         None,
-        "The task: BIDS events or ready regressors, one table for each run or one for all.",
-        "TABLE",
+        "The task: BIDS events or regressors, for each run or for all; or a column of the series.",
+        "TABLE|COLUMN",
         details="A table with a column `onset` is convolved with a haemodynamic response.",
         accepts="pattern, paths, DataFrames or arrays",
         is_repeatable=True,

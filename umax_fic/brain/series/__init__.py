@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['TOO_FEW_PAIRS', 'Exclusions', 'SeriesCohort', 'read_series_cohort', 'read_series']
 
-# %% ../../../nbs/brain/series/09_series.ipynb #235d9af1
+# %% ../../../nbs/brain/series/09_series.ipynb #1d66d8db
 import hashlib
 import warnings
 from collections import Counter
@@ -18,6 +18,7 @@ import numpy as np
 import pandas as pd
 
 from .cleaning import CleanedFile, clean_file
+from .columns import list_event_columns
 from .files import SeriesFile, SeriesSpec, resolve_series
 from .formats import SeriesReader, is_image
 from umax_fic.brain.series.region_names import (
@@ -87,8 +88,18 @@ class SeriesCohort:
         excluded = [f"Left out: {message}" for message in list_problems(self.exclusions.problems)]
         return excluded + collect_notes(self.subjects)
 
-# %% ../../../nbs/brain/series/09_series.ipynb #edcfa920
+# %% ../../../nbs/brain/series/09_series.ipynb #f2584e6e
 _LoadedFile = tuple[SeriesFile, Scan, pd.DataFrame]  # the frame has named columns
+
+
+def _name_columns(file: SeriesFile, scan: Scan, reader: SeriesReader) -> _LoadedFile:
+    """`scan` as a frame of regions. The columns that `events` names become the task of `file`."""
+    frame = reader.to_named_frame(file.name, scan)
+    if not (names := list_event_columns(reader.options)):
+        return file, scan, frame
+    if absent := format_truncated_list(name for name in names if name not in frame):
+        raise InputError(f"`events` names {absent}, which is no file and no column of {file.name}.")
+    return replace(file, events=(frame[names],)), scan, frame.drop(columns=names)
 
 
 def _load_files(
@@ -105,7 +116,7 @@ def _load_files(
                 raise InputError(*file.errors)
             if file.load is not None and not (will_stop and is_image(file.source)):
                 scan = file.load()
-                loaded.append((file, scan, spec.reader.to_named_frame(file.name, scan)))
+                loaded.append(_name_columns(file, scan, spec.reader))
         with exclusions.exclude_on_error(file.subject, "a copy of another scan"):
             for _, scan, _ in loaded[count:]:
                 digest = hashlib.sha256(scan.values.ravel().data).digest()
@@ -230,7 +241,7 @@ def read_series_cohort(
         guesses += [Guess("series", text, "tr")] if times else []
     return SeriesCohort(_align_inputs(subjects), exclusions, tuple(dict.fromkeys(guesses)))
 
-# %% ../../../nbs/brain/series/09_series.ipynb #e1a46e31
+# %% ../../../nbs/brain/series/09_series.ipynb #6b3131b4
 def read_series(
     series: Any,
     *,
@@ -295,7 +306,8 @@ def read_series(
     day_column, beep_column : str, optional
         A diary's columns of days and of prompt numbers, likewise.
     events : path, pattern, frame, array, list or dict of these, optional
-        For each run, or for all, a BIDS events table or ready regressors.
+        For each run, or for all, a BIDS events table or ready regressors; or the names of the
+        columns of `series` that are regressors.
     tr : float, optional
         The repetition time in seconds. By default it comes from the files.
     run_visits : list of str, optional

@@ -4,9 +4,10 @@
 
 # %% auto #0
 __all__ = ['ROLES', 'MAX_PROMPTS_PER_DAY', 'MIN_PROMPT_INTERVAL', 'MIN_RISE_SHARE', 'ColumnRoles', 'list_stated_columns',
-           'propose_roles', 'is_key_name', 'find_counters', 'resolve_columns', 'list_guesses']
+           'list_event_columns', 'propose_roles', 'is_key_name', 'find_counters', 'resolve_columns', 'list_guesses']
 
-# %% ../../../nbs/brain/series/13_columns.ipynb #1083c0b1
+# %% ../../../nbs/brain/series/13_columns.ipynb #e89fef79
+import os
 import re
 from collections.abc import Callable, Collection
 from dataclasses import dataclass, replace
@@ -26,7 +27,7 @@ from ...graphs.lagged_design import MIN_PAIRS
 from ...io.spec import Guess
 from ...io.tables import find_column, normalise_label, normalise_name
 
-# %% ../../../nbs/brain/series/13_columns.ipynb #d468943a
+# %% ../../../nbs/brain/series/13_columns.ipynb #e97ef09d
 ROLES = ("subject", "visit", "run", "time", "day", "beep")  # each has the option `<role>_column`
 _NAME_SECTIONS = {  # of the names file, by role; the last three have no option
     "subject": ("id", "person", "series_subject"),
@@ -76,6 +77,14 @@ def list_stated_columns(options: SeriesOptions) -> list[tuple[str, str]]:
     return [
         (role, name) for role in ROLES for name in to_term_list(vars(options)[f"{role}_column"])
     ]
+
+
+def list_event_columns(options: SeriesOptions) -> list[str]:
+    """The columns that `events` names: its strings, if none is a file or looks like a path."""
+    events = vars(options).get("events")
+    terms = events if isinstance(events, list | tuple) else [events]
+    is_name = [isinstance(term, str) and not re.search(r"[./\\*]", term) for term in terms]
+    return list(terms) if all(is_name) and not any(map(os.path.exists, terms)) else []
 
 
 @lru_cache(maxsize=2**14)
@@ -295,7 +304,7 @@ def _assign_counters(table: SeriesTable, roles: ColumnRoles, candidates: list[st
                 return replace(roles, day=name, ignored=others, is_diary=True)
     return replace(roles, is_diary=roles.is_diary or roles.beep is not None)
 
-# %% ../../../nbs/brain/series/13_columns.ipynb #8959f525
+# %% ../../../nbs/brain/series/13_columns.ipynb #4d5d8e57
 def resolve_columns(
     table: SeriesTable, options: SeriesOptions, is_one_subject: bool = False
 ) -> ColumnRoles:
@@ -303,7 +312,8 @@ def resolve_columns(
     roles = ColumnRoles(tuple(table.cells.columns))
     for role, name in list_stated_columns(options):
         roles = roles.assign(role, find_column(table.cells, name))
-    selected = {normalise_label(term) for term in to_term_list(options.select)}
+    terms = to_term_list(options.select) + list_event_columns(options)
+    selected = set(map(normalise_label, terms))
 
     def list_candidates() -> list[str]:
         return [name for name in roles.signals if normalise_label(name) not in selected]

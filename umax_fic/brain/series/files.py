@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['SeriesFile', 'SeriesSpec', 'resolve_series']
 
-# %% ../../../nbs/brain/series/11_files.ipynb #6573e84d
+# %% ../../../nbs/brain/series/11_files.ipynb #06dfcba1
 from collections import Counter
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
@@ -14,6 +14,7 @@ from pathlib import Path
 from typing import Any
 
 from .bids import find_bids_directory, list_bids_series
+from .columns import list_event_columns
 from .formats import SeriesReader, is_image
 from .matrix import REGIONS_BY_VOLUMES, VOLUMES_BY_REGIONS
 from .region_names import read_regions
@@ -145,7 +146,7 @@ def _assign_tables(
                 files[index] = replace(files[index], **changes)
     return files
 
-# %% ../../../nbs/brain/series/11_files.ipynb #3a92fbba
+# %% ../../../nbs/brain/series/11_files.ipynb #28481255
 def _build_reader(options: GraphSeriesOptions, errors: ErrorCollector) -> SeriesReader:
     choices = (VOLUMES_BY_REGIONS, REGIONS_BY_VOLUMES)
     if options.orientation not in (None, *choices):
@@ -166,6 +167,8 @@ def resolve_series(series: Any, options: GraphSeriesOptions) -> SeriesSpec:
     """The specification of `series`. Text is parsed, and of images only the header is read."""
     errors, guesses = ErrorCollector(), list[Guess]()
     tables = {option: vars(options)[option] for option in ("censor", "confounds", "events")}
+    if list_event_columns(options):
+        tables["events"] = None  # they are loaded with the series
     if directory := find_bids_directory(series):
         found = list_bids_series(directory, options.entities)
         series, guesses = found.files, list(found.guesses)

@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['is_image', 'SeriesReader']
 
-# %% ../../../nbs/brain/series/07_formats.ipynb #986e0395
+# %% ../../../nbs/brain/series/07_formats.ipynb #6582bd46
 import json
 import re
 from collections.abc import Callable
@@ -25,6 +25,7 @@ from .columns import is_key_name
 from .long_table import move_index_to_columns, open_table
 from .matlab import read_matlab, select_conn_columns
 from .matrix import REGIONS_BY_VOLUMES, VOLUMES_BY_REGIONS, orient_matrix
+from .npz import read_npz
 from .region_names import name_columns
 from .scan import OpenedSource, Scan
 from .text import read_text_series
@@ -62,7 +63,7 @@ def is_image(source: Any) -> bool:
         return bool(re.search(r"\.(nii|hdr|img|mgz|mgh)(\.gz)?$", source.name.lower()))
     return isinstance(source, FileBasedImage)
 
-# %% ../../../nbs/brain/series/07_formats.ipynb #433fc41f
+# %% ../../../nbs/brain/series/07_formats.ipynb #a6c42621
 @dataclass(frozen=True)
 class SeriesReader:
     """How to read each file of one study: its `options`, with the regions table and atlas read."""
@@ -102,6 +103,8 @@ class SeriesReader:
             return np.asarray(source)
         if source.suffix.lower() == ".mat":
             return read_matlab(source, self.options.variable)
+        if source.suffix.lower() == ".npz":
+            return self._orient_frame(name, read_npz(source, self.options))
         if source.suffix.lower() == ".npy":
             try:
                 return np.load(source, mmap_mode="r")
