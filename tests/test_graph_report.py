@@ -30,11 +30,11 @@ FAST_OPTIONS = {"baselines": False, "n_boot": 0, "progress": False}
 def test_report_and_export_hold_no_participant_id_or_path(tmp_path):
     input_directory = tmp_path / "private clinic"
     input_directory.mkdir()
-    for index in range(7):
+    for index in range(12):
         scan = TRUTH.sample(80, index).assign(**({"R8": 0.0} if index == 2 else {}))
         scan.to_csv(input_directory / f"sub-zq{index}_timeseries.tsv", sep="\t", index=False)
-    table = pd.DataFrame({"participant_id": [f"sub-zq{index}" for index in range(1, 8)]})
-    table.assign(group=list("aaabbbb")).to_csv(input_directory / "people.csv", index=False)
+    table = pd.DataFrame({"participant_id": [f"sub-zq{index}" for index in range(1, 13)]})
+    table.assign(group=list("aaaaaabbbbbb")).to_csv(input_directory / "people.csv", index=False)
     study = uf.graph_study(
         input_directory / "sub-*.tsv",
         "R1",
@@ -47,8 +47,8 @@ def test_report_and_export_hold_no_participant_id_or_path(tmp_path):
     assert "private clinic" in " ".join(study.summary["notes"])
     saved, exported = study.save(tmp_path / "saved"), study.export_model(tmp_path / "exported")
     assert "sub-zq2" in (saved / "subjects.tsv").read_text()
-    assert {"sub-zq0", "sub-zq7"} <= set(uf.load(saved).dropped["left_out"])
-    assert "1 of 7 subject(s): Regions with no signal" in study.report
+    assert {"sub-zq0", "sub-zq12"} <= set(uf.load(saved).dropped["left_out"])
+    assert "1 of 12 subject(s): Regions with no signal" in study.report
     files = [saved / "report.html", *exported.rglob("*.*")]
     texts = [path.read_bytes().decode(errors="ignore") for path in files]
     for text in [*texts, study.headline, uf.load(exported).report]:
@@ -68,7 +68,7 @@ def test_one_subjects_arrows_are_drawn_only_with_resampling_support():
     assert 0 < len(drawn) < len(arrows)
     assert set(drawn.index) == set(arrows.index[arrows["stability"] >= 0.7])
     assert f"and {len(drawn)} arrow" in study.headline and "Not drawn" in study.headline
-    unsampled = replace(study, edges=study.edges.drop(columns="stability"))
+    unsampled = replace(study, edges=study.edges.drop(columns=["stability", "directed"]))
     assert "and 0 arrows" in unsampled.headline and "<td>arrow</td>" not in unsampled.report
 
 

@@ -115,7 +115,7 @@ def test_the_study_is_the_estimator_and_its_error_is_held_out():
     run, focus = TRUTH.sample(200), uf.Network(["R1", "R2"])
     study = uf.graph_study(run, focus, **FAST_OPTIONS)
     pd.testing.assert_frame_equal(
-        study.edges.drop(columns="effect"), uf.FICGraph(focus).fit(run).edges_
+        study.edges.drop(columns=["effect", "directed"]), uf.FICGraph(focus).fit(run).edges_
     )
     training_fit = uf.FICGraph(focus).fit(run[:150])
     assert study.summary["mspe"] == pytest.approx(training_fit.mspe(run[150:], focus))
@@ -166,10 +166,10 @@ def test_noise_is_reported_as_chance_level(tmp_path):
 
 
 def test_a_better_baseline_is_named(monkeypatch):
-    from umax_fic.studies.graph import pipeline
+    from umax_fic.studies.graph import graph_stages
 
     monkeypatch.setattr(
-        pipeline,
+        graph_stages,
         "compare_graphs",
         lambda _, *rest: evaluation.compare_graphs(EdgelessGraph(), *rest),
     )

@@ -17,7 +17,7 @@ from scipy.sparse import csr_array
 
 from ..core.arrays import Bools, Floats, Ints
 
-# %% ../../nbs/graphs/52_designs.ipynb #84cea350
+# %% ../../nbs/graphs/52_designs.ipynb #923250a1
 RANK_TOLERANCE = 1e-8  # nuisance columns are standardised, so this is relative to about 1
 
 
@@ -34,6 +34,10 @@ class Design:
     @property
     def subject_count(self) -> int:
         return int(self.subjects.max()) + 1
+
+    def count_informative_subjects(self) -> int:
+        """The subjects who bear on the test: all, or within subjects those with several scans."""
+        return int(np.sum(np.bincount(self.subjects) > self.is_within))
 
     def sum_by_subject(self, values: Floats, rows: Bools) -> Floats:
         """The sums of `values`, which have one row per scan in `rows`, for every subject."""

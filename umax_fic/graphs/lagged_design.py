@@ -114,7 +114,7 @@ def check_runs(runs: Sequence[Floats], regions: Sequence[Any]) -> None:
         check_cells(source, run, regions)
     check_run_scales(sources, runs, regions)
 
-# %% ../../nbs/graphs/00_lagged_design.ipynb #e3a2d547
+# %% ../../nbs/graphs/00_lagged_design.ipynb #d86c6f90
 @dataclass(frozen=True, repr=False)
 class LagPairs:
     """The standardised lag pairs of the p regions that are not empty."""
@@ -149,14 +149,17 @@ class LagPairs:
         """The volume before the latest."""
         return self.Z[:, self.blocks.get_block(1)]
 
+    @property
+    def has_centring_bias(self) -> bool:
+        """Whether the pairs come from several short runs that are not band-passed."""
+        threshold = MIN_UNFILTERED_EFFICIENCY * (len(self.Z) - self.input_rank)
+        return len(self.centring_weights) > 1 and estimate_effective_n(self) > threshold
+
     @cached_property
     def correction(self) -> Floats:
         """Rows whose Gram matrix is what the preprocessing removed from `Z'Z / n`; often none."""
         n, moments = len(self.Z), [] if self.restored_moment is None else [self.restored_moment]
-        has_short_runs = len(self.centring_weights) > 1
-        if has_short_runs and estimate_effective_n(self) > MIN_UNFILTERED_EFFICIENCY * (
-            n - self.input_rank
-        ):
+        if self.has_centring_bias:
             gram, weights = sum(moments, self.Z.T @ self.Z / n), self.centring_weights.sum(0) / n
             moments.append(estimate_centring_loss(gram, self.blocks, weights, n))
         if not moments:

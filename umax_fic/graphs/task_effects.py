@@ -72,7 +72,7 @@ def estimate_task_effects(pairs: LagPairs, coef: Floats) -> tuple[Floats, Floats
     results[..., indices, indices] = np.nan
     return results[0], results[1]
 
-# %% ../../nbs/graphs/24_task_effects.ipynb #f0b1eaef
+# %% ../../nbs/graphs/24_task_effects.ipynb #b0608a23
 MIN_TASK_SUBJECTS = 5  # with fewer, the variance between subjects is too uncertain
 
 
@@ -100,7 +100,8 @@ def compute_task_tests(
 ) -> pd.DataFrame:
     """A row per `condition`, `lag`, `source` and `target`: `effect`, `p_value` and `q_value`.
 
-    `pooled` holds the pairs of `subjects`, and `coef` is the graph that was fitted to it.
+    `subjects` counts the people behind it. `pooled` holds the pairs of all `subjects`, and `coef`
+    is the graph that was fitted to it.
     """
     terms = list_task_terms(pooled.regions, pooled.conditions.columns, pooled.blocks.lag_count)
     if len(subjects) >= MIN_TASK_SUBJECTS:
@@ -114,9 +115,14 @@ def compute_task_tests(
     else:
         effect, se = (gather_both_ends(v, terms) for v in estimate_task_effects(pooled, coef))
         df = np.full(effect.shape, len(split_units(pooled, pooled.time)) - 1)
+    counts = df.min(axis=0) + 1 if len(subjects) >= MIN_TASK_SUBJECTS else len(subjects)
     t = np.median([*(effect / se.clip(1e-12)), np.zeros(len(terms))], axis=0)
     names = pd.Index(pooled.regions)
     tests = terms[["condition", "lag"]].assign(source=names[terms["i"]], target=names[terms["j"]])
     tests = tests.assign(effect=effect.mean(axis=0), p_value=2 * stdtr(df.min(axis=0), -np.abs(t)))
-    tests = tests.dropna(subset="p_value").sort_values("p_value", kind="stable", ignore_index=True)
+    tests = (
+        tests.assign(subjects=counts)
+        .dropna(subset="p_value")
+        .sort_values("p_value", kind="stable", ignore_index=True)
+    )
     return tests.assign(q_value=false_discovery_control(tests["p_value"]) if len(tests) else np.nan)

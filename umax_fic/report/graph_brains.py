@@ -34,7 +34,7 @@ from umax_fic.report.style import (
 MAX_PANEL_EDGES = 100  # more are unreadable in one panel
 _NEGATIVE, _POSITIVE, _FOCUS = PALETTE[0], PALETTE[1], PALETTE[7]
 
-# %% ../../nbs/report/20_graph_brains.ipynb #60d1a37d
+# %% ../../nbs/report/20_graph_brains.ipynb #a1959d87
 def get_focus_mask(regions: pd.DataFrame) -> pd.Series:
     """Which `regions` are shown as the focus: those with a quarter of the top weight or more."""
     return regions["focus"] >= MIN_FOCUS_WEIGHT
@@ -47,8 +47,8 @@ def get_focus_edge_mask(edges: pd.DataFrame, regions: pd.DataFrame) -> pd.Series
 
 
 def get_arrow_mask(edges: pd.DataFrame) -> pd.Series:
-    """Which `edges` are lagged terms that stand as Granger edges."""
-    return (edges["kind"] == "lag") & edges["granger"]
+    """Which `edges` are lagged terms that stand as Granger edges, or are otherwise `directed`."""
+    return (edges["kind"] == "lag") & edges["granger"] | edges.get("directed", False)
 
 
 def select_drawn_edges(edges: pd.DataFrame) -> pd.DataFrame:
@@ -66,21 +66,25 @@ def panels(edges: pd.DataFrame, regions: pd.DataFrame, prefix: str = "") -> dict
     edges = apply_effect_weights(edges)
     edges = edges.assign(at_focus=get_focus_edge_mask(edges, regions), size=edges["weight"].abs())
     edges, drawn = edges.sort_values(["at_focus", "size"]), {}
-    masks = {"undirected edges": edges["kind"] == "instant", "arrows": get_arrow_mask(edges)}
+    edges = edges.assign(is_arrow=get_arrow_mask(edges))
+    masks = {
+        "undirected edges": (edges["kind"] == "instant") & ~edges["is_arrow"],
+        "arrows": edges["is_arrow"],
+    }
     for kind, mask in masks.items():
         total = mask.sum()
         count = f"{MAX_PANEL_EDGES} of {total:,}" if total > MAX_PANEL_EDGES else total
         drawn[f"{prefix}{count} {kind}"] = edges[mask].tail(MAX_PANEL_EDGES)
     return drawn
 
-# %% ../../nbs/report/20_graph_brains.ipynb #240774d3
+# %% ../../nbs/report/20_graph_brains.ipynb #72771f10
 def _draw_graph(
     ax: Axes, points: Floats, regions: pd.DataFrame, edges: pd.DataFrame, inward: bool = False
 ) -> None:
     positions, max_size = dict(zip(regions["name"], points, strict=True)), edges["size"].max()
     for edge in edges.to_dict("records"):
         start, end = positions[edge["source"]], positions[edge["target"]]
-        is_arrow = edge["kind"] == "lag"
+        is_arrow = edge["is_arrow"]
         curvature = 0.15 * is_arrow
         if inward:
             side = np.sign(start[1] * end[0] - start[0] * end[1])
@@ -103,7 +107,7 @@ def _add_legend(figure: Figure, regions: pd.DataFrame) -> None:
     colours = {"positive": _POSITIVE, "negative": _NEGATIVE}
     handles = [Line2D([], [], color=colour, label=sign) for sign, colour in colours.items()]
     if regions["focus"].any():
-        handles += [Line2D([], [], ls="", marker="o", mfc=_FOCUS, mec="k", label="focus region")]
+        handles += [Line2D([], [], ls="", marker="o", mfc=_FOCUS, mec="k", label="focus")]
     figure.legend(handles=handles, loc="lower center", ncols=3)
 
 # %% ../../nbs/report/20_graph_brains.ipynb #ad9dae2d

@@ -24,19 +24,21 @@ from umax_fic.report.style import (
     truncate_name,
 )
 
-# %% ../../nbs/report/21_graph_plots.ipynb #4864019a
+# %% ../../nbs/report/21_graph_plots.ipynb #9909266c
 @apply_report_style
 def plot_coefficient_matrices(model: Mapping[str, Floats], regions: pd.DataFrame) -> JournalFigure:
     """The `instant` and `lag` coefficients of a `model`, with the names of the `regions`."""
     figure = create_figure(3.8, layout="compressed")
-    off_diagonal = np.abs([model["instant"], model["lag"]])[:, ~np.eye(len(regions), dtype=bool)]
+    lag_count = model["lag"].shape[1] // len(regions)
+    matrices = [model["instant"], *np.hsplit(model["lag"], lag_count)]
+    off_diagonal = np.abs(matrices)[:, ~np.eye(len(regions), dtype=bool)]
     limit = np.quantile(off_diagonal[off_diagonal > 0], 0.98) if off_diagonal.any() else 1.0
     ticks = np.arange(0, len(regions), -(-len(regions) // 28))
     names = [truncate_name(name, 20) for name in regions["name"].iloc[ticks]]
-    axes = figure.subplots(1, 2, sharey=True)
-    timings = {"instant": "at the same volume", "lag": "one volume earlier"}
-    for ax, (key, timing) in zip(axes, timings.items(), strict=True):
-        image = ax.imshow(model[key], cmap=SIGNED, vmin=-limit, vmax=limit, interpolation="nearest")
+    axes = figure.subplots(1, len(matrices), sharey=True)
+    timings = ["at the same time", *(f"at lag {lag}" for lag in range(1, len(matrices)))]
+    for ax, matrix, timing in zip(axes, matrices, timings, strict=True):
+        image = ax.imshow(matrix, cmap=SIGNED, vmin=-limit, vmax=limit, interpolation="nearest")
         ax.set_xticks(ticks, names, rotation=90, size=6)
         ax.set_yticks(ticks, names, size=6)
         ax.set_xlabel(f"source, {timing}")
@@ -64,7 +66,7 @@ def comparison_plot(comparison: pd.DataFrame) -> JournalFigure:
     left.set_xlabel("held-out error (lower is better)")
     return figure
 
-# %% ../../nbs/report/21_graph_plots.ipynb #939ce526
+# %% ../../nbs/report/21_graph_plots.ipynb #37396fd8
 @apply_report_style
 def focus_plot(regions: pd.DataFrame, most: int = 30) -> JournalFigure:
     """The estimate of the focus in the `most` affected of the `regions`, with its ranges."""
@@ -81,9 +83,9 @@ def focus_plot(regions: pd.DataFrame, most: int = 30) -> JournalFigure:
     for mask, colour, kind in [(is_focus, PALETTE[7], "focus"), (~is_focus, GREY, "other")]:
         if mask.any():
             x = rows["estimate"][mask]
-            ax.plot(x, y[mask], "o", mfc=colour, mec="black", ms=4, mew=0.5, label=f"{kind} region")
+            ax.plot(x, y[mask], "o", mfc=colour, mec="black", ms=4, mew=0.5, label=kind)
     ax.set_yticks(y, [truncate_name(name) for name in rows["name"]])
-    ax.set(xlabel="mean signal while the focus is active (SD)", ylim=(-1, len(rows)))
+    ax.set(xlabel="mean while the focus is active (SD)", ylim=(-1, len(rows)))
     figure.legend(loc="outside upper center", ncols=4)
     return figure
 

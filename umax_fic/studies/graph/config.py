@@ -5,9 +5,9 @@
 # %% auto #0
 __all__ = ['GraphConfig']
 
-# %% ../../../nbs/studies/graph/00_config.ipynb #01b31fd1
+# %% ../../../nbs/studies/graph/00_config.ipynb #dde359a4
 from dataclasses import KW_ONLY, MISSING, dataclass
-from typing import Any
+from typing import Any, Literal
 
 from ...brain.series_options import GraphSeriesOptions
 from ...core.errors import ErrorCollector
@@ -15,7 +15,7 @@ from ...core.options import declare_option
 from ..config import StudyConfig
 from .design_options import DesignOptions
 
-# %% ../../../nbs/studies/graph/00_config.ipynb #d1ea90fd
+# %% ../../../nbs/studies/graph/00_config.ipynb #09e91d9d
 @dataclass(frozen=True, eq=False)
 class _GraphOptions:
     """The series, and the graph to fit to them."""
@@ -54,6 +54,24 @@ class _GraphOptions:
         accepts='int or "auto"',
         flag="--factors",
     )
+    n_lags: int | str = declare_option(
+        1,
+        "How many earlier volumes predict a region; auto selects 1 to 4 by cross-validation.",
+        "N|auto",
+        accepts='int or "auto"',
+        flag="--lags",
+    )
+    direction: Literal["lag", "skewness"] = declare_option(
+        "lag",
+        "With skewness, edges within a volume are oriented too, if the series are skewed.",
+        details="That assumes that no two regions have a hidden common cause.",
+    )
+    connection: str | None = declare_option(
+        None,
+        "One coefficient to estimate with an interval: 'B ~ A', 'B ~ A[t-1]' or 'B ~ A:condition'.",
+        "FORMULA",
+        details="The FIC chooses what to condition on. The result is `study.connection`.",
+    )
     n_subject_graphs: int | None = declare_option(
         None,
         "How many random subjects get their own graph and enter the held-out comparison.",
@@ -70,9 +88,33 @@ class _GraphOptions:
         minimum=0,
     )
 
-# %% ../../../nbs/studies/graph/00_config.ipynb #e6f0c3b9
+# %% ../../../nbs/studies/graph/00_config.ipynb #11c4bfed
+@dataclass(frozen=True, eq=False, kw_only=True)
+class _SelectionOptions:
+    """How each region's terms are selected and composed into a graph."""
+
+    penalty: Any = declare_option(
+        None,
+        "The penalty of the pilot estimate: l2, l1, adaptive, bridge, hard or scad.",
+        "NAME",
+        details="By default the pilot averages a sparse chain graph with ridges.",
+        accepts="str or Penalty",
+    )
+    rule: Literal["or", "and"] = declare_option(
+        "or", "Whether an undirected edge needs the choice of one end, or of both."
+    )
+    protected: Any = declare_option(
+        None,
+        "Terms that every region's model keeps, such as PCC or PCC[t-1].",
+        "TERM",
+        details="A mapping gives each named region its own terms.",
+        accepts="str, list of str, or mapping",
+        is_repeatable=True,
+    )
+
+# %% ../../../nbs/studies/graph/00_config.ipynb #f856c84e
 @dataclass(frozen=True, eq=False)
-class GraphConfig(_GraphOptions, DesignOptions, GraphSeriesOptions, StudyConfig):
+class GraphConfig(_GraphOptions, _SelectionOptions, DesignOptions, GraphSeriesOptions, StudyConfig):
     """Find the graph that best estimates some regions, with the evidence for it.
 
     Returns
@@ -95,13 +137,28 @@ class GraphConfig(_GraphOptions, DesignOptions, GraphSeriesOptions, StudyConfig)
 
     def check_options(self) -> ErrorCollector:
         """An error message for each option that is invalid whatever the data."""
+        from umax_fic.focused.penalties import to_penalty
         from umax_fic.graphs.factor_null import check_factor_count
         from umax_fic.graphs.focus_criterion import check_focus_weight
+        from umax_fic.graphs.lag_order import check_lag_count
 
         errors = super().check_options()
         with errors.collect_errors():
             check_focus_weight(self.focus_weight)
         with errors.collect_errors():
             check_factor_count(self.n_factors)
+        with errors.collect_errors():
+            check_lag_count(self.n_lags)
+        with errors.collect_errors():
+            to_penalty("l2" if self.penalty is None else self.penalty)
+        for name, choices in [("rule", ("or", "and")), ("direction", ("lag", "skewness"))]:
+            if (value := getattr(self, name)) not in choices:
+                errors.append(f"`{name}` must be '{choices[0]}' or '{choices[1]}'; got {value!r}.")
+        if self.connection is not None and not (
+            isinstance(self.connection, str) and "~" in self.connection
+        ):
+            errors.append(
+                f"`connection` needs the form 'TARGET ~ SOURCE'; got {self.connection!r}."
+            )
         errors += self.check_design_options()
         return errors

@@ -16,7 +16,7 @@ from ...report.style import JournalFigure
 from ..base import StudyResult, document_figure, require_figure_data
 from .narrative import GraphSummary, select_supported_edges
 
-# %% ../../../nbs/studies/graph/09_plot_methods.ipynb #15630971
+# %% ../../../nbs/studies/graph/09_plot_methods.ipynb #011fd30c
 class _EvidencePlots(StudyResult):
     edges: pd.DataFrame
     regions: pd.DataFrame
@@ -27,7 +27,7 @@ class _EvidencePlots(StudyResult):
     @document_figure
     def plot_coefficients(self) -> JournalFigure:
         """The matrices of instantaneous and lagged coefficients."""
-        caption = "Every coefficient, for standardised regions. Each row predicts one region."
+        caption = "Every coefficient, for standardised series. Each row predicts one target."
         return plots.plot_coefficient_matrices(self.model, self.regions).with_caption(caption)
 
     @document_figure
@@ -54,7 +54,7 @@ class _EvidencePlots(StudyResult):
         """The estimate of the focus in each region, with its interval. Needs a `focus`."""
         require_figure_data("estimate" in self.regions, "a `focus`")
         return plots.focus_plot(self.regions).with_caption(
-            "The regions that move most while the focus is active. The interval corrects for the "
+            "The series that move most while the focus is active. The interval corrects for the "
             "graph's bias, so the graph's estimate (the dot) can lie outside it."
         )
 
@@ -64,11 +64,11 @@ class _EvidencePlots(StudyResult):
         has_data = "stability" in self.edges and len(brains.select_drawn_edges(self.edges))
         require_figure_data(has_data, "an edge, and `n_boot` of 1 or more")
         return plots.plot_edge_stability(self.edges).with_caption(
-            "Each point is an edge. A low one depends on a few volumes; a high one need not "
+            "Each point is an edge. A low one depends on a small part of the data; a high one need not "
             "be true."
         )
 
-# %% ../../../nbs/studies/graph/09_plot_methods.ipynb #5fd24b35
+# %% ../../../nbs/studies/graph/09_plot_methods.ipynb #c5bd86cd
 class GraphPlots(_EvidencePlots):
     """The `plot_*` methods of a `GraphStudy`."""
 
@@ -88,9 +88,8 @@ class GraphPlots(_EvidencePlots):
             truth = brains.panels(self.true_edges, regions, "Truth: ").items()
             panels = dict(panel for pair in zip(estimate, truth, strict=True) for panel in pair)
         if not brains.has_mni_coordinates(regions):
-            caption += (
-                " The regions lack MNI coordinates; give x, y and z in `regions` to see a brain."
-            )
+            if not self.summary.get("is_diary"):
+                caption += " The regions lack MNI coordinates; give x, y and z in `regions` to see a brain."
             return brains.plot_circle_graph(panels, regions).with_caption(caption)
         is_unlocated = ~brains.get_located_mask(regions) & ~regions["empty"]
         if unlocated := ", ".join(regions["name"][is_unlocated]):

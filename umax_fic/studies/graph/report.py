@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['MAX_TABLE_ROWS', 'MAX_TITLE_LENGTH', 'list_key_results', 'render_graph_report']
 
-# %% ../../../nbs/studies/graph/04_report.ipynb #b9291ed7
+# %% ../../../nbs/studies/graph/04_report.ipynb #316655f2
 from collections.abc import Iterator, Mapping
 
 import pandas as pd
@@ -15,7 +15,15 @@ from ...report import graph_brains as brains
 from ...report.html import embed_figure, embed_page, render_template
 from ...report.style import JournalFigure
 from . import narrative
-from .narrative import GraphSummary, Tables
+from .methods import describe_methods
+from .narrative import GraphSummary
+from umax_fic.studies.graph.target_summary import (
+    Tables,
+    describe_counts,
+    get_answer,
+    list_test_families,
+)
+from .wording import format_count, get_nouns
 
 MAX_TABLE_ROWS, MAX_TITLE_LENGTH = 300, 80
 
@@ -27,15 +35,15 @@ def _embed_viewer(summary: GraphSummary, tables: Tables) -> dict[str, Markup]:
         return {}
     return {"viewer": embed_page(brains.embed_graph_viewer(undirected, regions), 520)}
 
-# %% ../../../nbs/studies/graph/04_report.ipynb #38145e55
+# %% ../../../nbs/studies/graph/04_report.ipynb #dc2b237f
 def list_key_results(summary: GraphSummary, tables: Tables) -> Iterator[tuple[str, str, str]]:
     """A heading, a value and its explanation for each number on the first screen."""
-    if len(tests := tables["network_tests"]):
+    nouns = get_nouns(summary)
+    if families := list_test_families(tables, nouns):
         yield (
             "Is connectivity related to the target?",
-            "Yes" if (count := int((tests["p_value"] <= 0.05).sum())) else "Not shown",
-            f"{count} of {len(tests)} network tests are significant after correction for their "
-            f"number, for {narrative.describe_design(summary['design'] or {})}.",
+            get_answer(families),
+            describe_counts(families),
         )
     if len(comparison := tables["comparison"]):
         error = comparison["mspe"].iloc[0]
@@ -43,32 +51,54 @@ def list_key_results(summary: GraphSummary, tables: Tables) -> Iterator[tuple[st
         yield (
             "Do the edges predict unseen data?",
             f"{abs(1 - error / reference):.0%} {'less' if error <= reference else 'more'} error",
-            "In predicting each region's signal, compared with using its own past alone.",
+            f"In predicting each {nouns.region}, compared with using its own past alone.",
         )
-    count = summary["n_subjects"]
+    text = f"{summary['n_regions']:,} {nouns.region}s. An edge joins two that predict each other."
+    if excluded_count := summary.get("n_excluded_subjects"):
+        text = f"{excluded_count:,} more were left out. {text}"
     yield (
         "Data",
-        f"{count:,} {'simulated ' * bool(summary['truth'])}subject{'s' * (count > 1)}",
-        f"{summary['n_regions']:,} regions. An edge joins two whose signals predict each other.",
+        format_count(summary["n_subjects"], "simulated subject" if summary["truth"] else "subject"),
+        text,
     )
 
-# %% ../../../nbs/studies/graph/04_report.ipynb #50c024f9
-_HEADINGS = {
-    "low": "95% low",
-    "high": "95% high",
-    "p_value": "p",
-    "q_value": "q (FDR)",
-    "region_pairs": "region pairs",
-    "label": "networks or component",
-}
+# %% ../../../nbs/studies/graph/04_report.ipynb #cf011e00
+def _get_headings(summary: GraphSummary) -> dict[str, str]:
+    nouns = get_nouns(summary)
+    return {
+        "low": "95% low",
+        "high": "95% high",
+        "p_value": "p",
+        "q_value": "q (FDR)",
+        "region_pairs": f"{nouns.region} pairs",
+        "label": "networks or component",
+        "volumes": f"{nouns.volume}s",
+        "censored": "unanswered, or nights" if summary.get("is_diary") else "censored",
+        "mspe": "error",
+        "mspe_all": f"error at all {nouns.volume}s",
+        "lagged": "all lagged terms",
+    }
 
 
-def _format_design_tables(tables: Tables) -> Iterator[tuple[str, pd.DataFrame]]:
-    if len(tests := tables["network_tests"]):
-        tests = tests.drop(columns=["kind", "statistic"])
-        yield "networks", tests.rename(columns={"p_value": "family-wise p"})
-        edges = _select_top_tests(tables["edge_tests"]).drop(columns="component")
-        yield "region_pairs", edges.rename(columns={"source": "region", "target": "with"})
+def _format_design_tables(
+    summary: GraphSummary, tables: Tables
+) -> Iterator[tuple[str, pd.DataFrame]]:
+    for name, key in [("networks", "network_tests"), ("directed_networks", "directed_tests")]:
+        if len(tests := tables[key]):
+            tests = tests.drop(columns=["kind", "statistic"])
+            yield name, tests.rename(columns={"p_value": "family-wise p"})
+    if len(tests := tables["edge_tests"]):
+        ends = {"source": get_nouns(summary).region, "target": "with"}
+        yield (
+            "region_pairs",
+            _select_top_tests(tests).drop(columns="component").rename(columns=ends),
+        )
+    if len(tests := tables["directed_edge_tests"]):
+        yield "directed_pairs", _select_top_tests(tests).drop(columns=["component", "networks"])
+    if len(tests := tables["task_effects"]):
+        yield "task_effects", _select_top_tests(tests).drop(columns="subjects")
+    if len(connection := tables["connection"]):
+        yield "connection", connection.drop(columns=["connection", "given"])
     if len(reliability := tables["reliability"]):
         yield (
             "reliability",
@@ -79,60 +109,73 @@ def _format_design_tables(tables: Tables) -> Iterator[tuple[str, pd.DataFrame]]:
 def _select_top_tests(tests: pd.DataFrame) -> pd.DataFrame:
     """The significant `tests`, and at least the ten with the smallest p-values."""
     tests = tests.dropna(subset="q_value").sort_values("p_value")
-    return tests.head(max(10, int((tests["q_value"] < 0.05).sum())))
+    return tests.head(max(10, int((tests["q_value"] <= 0.05).sum())))
 
 
 def _format_tables(summary: GraphSummary, tables: Tables) -> dict[str, pd.DataFrame]:
     kinds = {"instant": "undirected", "lag": "arrow", "self": "self-loop"}
-    edge_columns = ["source", "target", "kind", "weight"]
+    edge_columns = ["source", "target", "kind", *["lag"] * (summary.get("n_lags", 1) > 1), "weight"]
     estimate_columns = ["estimate", "corrected", "low", "high", "ambiguity"]
-    edges = narrative.select_focus_edges(summary, tables).replace({"kind": kinds})
+    edges = narrative.select_focus_edges(summary, tables)
+    is_oriented = brains.get_arrow_mask(edges) & (edges["kind"] == "instant")
+    edges = edges.assign(kind=edges["kind"].map(kinds).mask(is_oriented, "oriented by skewness"))
     regions = tables["regions"].sort_values("focus", key=abs, ascending=False, kind="stable")
     regions = regions.filter(["name", "network", "focus", "terms", *estimate_columns])
     regions = regions if summary["focus"] else regions.drop(columns="focus")
     shown = {"edges": edges.filter([*edge_columns, "stability", "true"])}
     shown |= {"subjects": tables["subjects"], "regions": regions.dropna(axis=1, how="all")}
-    shown |= _format_design_tables(tables)
+    shown |= _format_design_tables(summary, tables)
     if "q_value" in tables["edges"]:
         tested = _select_top_tests(tables["edges"])
         is_lagged_term = (tested["kind"] == "lag") & ~tested["granger"]
         tested = tested.assign(kind=tested["kind"].map(kinds).mask(is_lagged_term, "lagged term"))
         shown["groups"] = tested[[*edge_columns, "difference", "t", "p_value", "q_value"]]
     if len(tables["comparison"]):
-        names = {"mspe": "error", "mspe_all": "error at all volumes", "lagged": "all lagged terms"}
-        hidden_columns = ["role", "note", "se"] + ([] if summary["focus"] else ["mspe_all"])
-        comparison = tables["comparison"].dropna(subset="mspe").drop(columns=hidden_columns)
-        comparison = comparison.astype(dict.fromkeys(["undirected", "arrows", "lagged"], int))
-        shown["comparison"] = comparison.rename(columns=names)
+        hidden_columns = ["role", "note", "se", "subjects"] + (
+            [] if summary["focus"] else ["mspe_all"]
+        )
+        comparison = (
+            tables["comparison"].dropna(subset="mspe").drop(columns=hidden_columns, errors="ignore")
+        )
+        shown["comparison"] = comparison.astype(
+            dict.fromkeys(["undirected", "arrows", "lagged"], int)
+        )
     decimals = dict.fromkeys(["focus", "weight", *estimate_columns], 2)
     return {
         name: table.head(MAX_TABLE_ROWS)
-        .round({} if name == "networks" else decimals)
-        .rename(columns=_HEADINGS)
+        .round({} if name.endswith("networks") else decimals)
+        .rename(columns=_get_headings(summary))
         for name, table in shown.items()
     }
 
-# %% ../../../nbs/studies/graph/04_report.ipynb #3a9170bd
+# %% ../../../nbs/studies/graph/04_report.ipynb #58587fae
 def render_graph_report(
     summary: GraphSummary, tables: Tables, plots: Mapping[str, JournalFigure]
 ) -> str:
     """The report, as one HTML page, from the parts of a study without subject-level data."""
     figures = {name: embed_figure(figure) for name, figure in plots.items()}
     figures |= _embed_viewer(summary, tables)
-    methods, references = narrative.describe_methods(summary, tables)
-    scope = f"focused on {summary['focus_label']}" if summary["focus"] else "of all regions"
+    nouns = get_nouns(summary)
+    methods, references = describe_methods(summary, tables)
+    scope = (
+        f"focused on {summary['focus_label']}" if summary["focus"] else f"of all {nouns.region}s"
+    )
     if len(scope) > MAX_TITLE_LENGTH and len(summary["focus"]) > 1:
-        scope = f"focused on {len(summary['focus'])} regions"
+        scope = f"focused on {len(summary['focus'])} {nouns.region}s"
     return render_template(
         "graph.html",
         title=f"A graph {scope}",
         summary=summary,
-        finding=list(narrative.describe_finding(summary, tables)),
+        **vars(nouns),
+        opening=list(narrative.describe_opening(summary, tables)),
+        finding=list(narrative.describe_details(summary, tables)),
         cautions=list(narrative.describe_cautions(summary, tables["comparison"])),
         figures=figures,
         key_results=list(list_key_results(summary, tables)),
         tables=_format_tables(summary, tables),
         dropped=tables["dropped"],
+        guesses=tables["guesses"],
+        given=tables["connection"].get("given", [""])[0],
         max_rows=MAX_TABLE_ROWS,
         design=narrative.describe_design(design) if (design := summary.get("design")) else None,
         methods=methods,
