@@ -93,7 +93,7 @@ def _describe_data(summary: GraphSummary, subjects: pd.DataFrame) -> Iterator[st
             "in every regression, with each subject's own coefficients."
         )
 
-# %% ../../../nbs/studies/graph/12_methods.ipynb #be563950
+# %% ../../../nbs/studies/graph/12_methods.ipynb #035f0a65
 def _describe_model(summary: GraphSummary) -> Iterator[str]:
     nouns, parameters, lag_count = (
         get_nouns(summary),
@@ -138,10 +138,12 @@ def _describe_focus_and_subjects(summary: GraphSummary) -> Iterator[str]:
     if summary["focus"]:
         weight = summary["parameters"].get("focus_weight", DEFAULT_FOCUS_WEIGHT)
         yield (
-            f"Each term also had a penalty, which for the focus {regions} was divided by {weight:g} "
+            f"Each term also had a penalty, which for the focus {regions} was "
+            f"divided by {weight:g} "
             "(focus_weight). This discount, not the criterion, does nearly all of the focusing."
             if weight > 1
-            else f"The focus {regions} had no discount on the term penalty (focus_weight 1), so the "
+            else f"The focus {regions} had no discount on the term penalty "
+            "(focus_weight 1), so the "
             "graph is close to one with no focus."
         )
     if summary["n_subjects"] > 1:
@@ -151,7 +153,7 @@ def _describe_focus_and_subjects(summary: GraphSummary) -> Iterator[str]:
     elif summary["parameters"]["n_boot"] or "n_lags" not in summary:
         yield f"Only arrows with a stability of {MIN_ARROW_STABILITY} or more are drawn."
 
-# %% ../../../nbs/studies/graph/12_methods.ipynb #f53166e2
+# %% ../../../nbs/studies/graph/12_methods.ipynb #67b6b380
 def _describe_tests(summary: GraphSummary, tables: Tables) -> Iterator[str]:
     nouns = get_nouns(summary)
     if len(tables["task_effects"]):
@@ -174,11 +176,13 @@ def _describe_tests(summary: GraphSummary, tables: Tables) -> Iterator[str]:
         has_visits = design["n_scans"] > design["n_subjects"]
         scope = f" that involve a focus {nouns.region}" if summary["focus"] else ""
         yield (
-            f"We regressed each {nouns.scan}'s correlations{scope} on {describe_design(design)}. We "
+            f"We regressed each {nouns.scan}'s correlations{scope} on "
+            f"{describe_design(design)}. We "
             f"tested their means over network pairs, and the mass of components of {nouns.region} "
             f"pairs with p < {COMPONENT_LEVEL} (Zalesky et al., 2010), as one family, by "
             f"{DRAW_COUNT:,} sign flips of the subjects' scores (Hemerik et al., 2020). An effect "
-            f"had to appear both as measured and after allowing for each {nouns.scan}'s white noise. "
+            "had to appear both as measured and after allowing for each "
+            f"{nouns.scan}'s white noise. "
             f"Intervals use {'errors clustered by subject' if has_visits else 'HC3 errors'}. For "
             "single pairs we held the false discovery rate at 5% (Benjamini and Hochberg, 1995)."
         )

@@ -139,7 +139,7 @@ def describe_opening(summary: GraphSummary, tables: Tables) -> Iterator[str]:
         )
     yield _describe_graph(summary, tables["edges"])
 
-# %% ../../../nbs/studies/graph/03_narrative.ipynb #df749cb5
+# %% ../../../nbs/studies/graph/03_narrative.ipynb #41830575
 def _describe_edges(summary: GraphSummary, tables: Tables) -> Iterator[str]:
     edges, parameters = tables["edges"], summary["parameters"]
     if parameters.get("n_lags") == "auto":
@@ -156,7 +156,8 @@ def _describe_edges(summary: GraphSummary, tables: Tables) -> Iterator[str]:
     if parameters.get("direction") == "skewness":
         is_oriented = edges["directed"][edges["kind"] == "instant"]
         yield (
-            f"Skewness orients {is_oriented.sum() or 'none'} of {format_count(len(is_oriented), 'edge')} "
+            f"Skewness orients {is_oriented.sum() or 'none'} of "
+            f"{format_count(len(is_oriented), 'edge')} "
             f"within a {get_nouns(summary).volume}. It needs skewed series, and assumes that an "
             "edge's ends have no hidden common cause."
         )
@@ -165,7 +166,8 @@ def _describe_edges(summary: GraphSummary, tables: Tables) -> Iterator[str]:
 def _describe_baseline_lead(fic: pd.Series, best: pd.Series) -> str:
     margin = "more than" if fic["mspe"] - best["mspe"] > 2 * best["se"] else "within"
     return (
-        f"The error of {best['method']} is {1 - best['mspe'] / fic['mspe']:.1%} lower, {margin} two "
+        f"The error of {best['method']} is {1 - best['mspe'] / fic['mspe']:.1%} "
+        f"lower, {margin} two "
         f"standard errors; on the same training data it takes {best['undirected']:,.0f} undirected "
         f"edges to the FIC graph's {fic['undirected']:,.0f}."
     )
@@ -210,14 +212,15 @@ def describe_details(summary: GraphSummary, tables: Tables) -> Iterator[str]:
             f"{truth['f1_arrows']:.2f} for arrows (1 is perfect)."
         )
 
-# %% ../../../nbs/studies/graph/03_narrative.ipynb #681a33de
+# %% ../../../nbs/studies/graph/03_narrative.ipynb #6fb974f2
 def _describe_prediction_cautions(comparison: pd.DataFrame, summary: GraphSummary) -> Iterator[str]:
     fic, baselines, nouns = comparison.iloc[0], select_baselines(comparison), get_nouns(summary)
     no_edges = baselines.iloc[-1]
     gain = no_edges["mspe"] - fic["mspe"]
     if not gain > 2 * no_edges["se"]:
         yield (
-            f"The edges lower the held-out error by {gain / no_edges['mspe']:.0%}, but unevenly: the "
+            "The edges lower the held-out error by "
+            f"{gain / no_edges['mspe']:.0%}, but unevenly: the "
             "gain is within two standard errors."
             if gain > 0.1 * no_edges["mspe"]
             else f"The edges do no better than chance: on held-out {nouns.volume}s, the graph does "

@@ -16,7 +16,7 @@ from ...report.style import JournalFigure
 from ..base import StudyResult, document_figure, require_figure_data
 from .narrative import GraphSummary, select_supported_edges
 
-# %% ../../../nbs/studies/graph/09_plot_methods.ipynb #011fd30c
+# %% ../../../nbs/studies/graph/09_plot_methods.ipynb #51a90acb
 class _EvidencePlots(StudyResult):
     edges: pd.DataFrame
     regions: pd.DataFrame
@@ -64,11 +64,12 @@ class _EvidencePlots(StudyResult):
         has_data = "stability" in self.edges and len(brains.select_drawn_edges(self.edges))
         require_figure_data(has_data, "an edge, and `n_boot` of 1 or more")
         return plots.plot_edge_stability(self.edges).with_caption(
-            "Each point is an edge. A low one depends on a small part of the data; a high one need not "
+            "Each point is an edge. A low one depends on a small part of the "
+            "data; a high one need not "
             "be true."
         )
 
-# %% ../../../nbs/studies/graph/09_plot_methods.ipynb #c5bd86cd
+# %% ../../../nbs/studies/graph/09_plot_methods.ipynb #3e593417
 class GraphPlots(_EvidencePlots):
     """The `plot_*` methods of a `GraphStudy`."""
 
@@ -89,7 +90,8 @@ class GraphPlots(_EvidencePlots):
             panels = dict(panel for pair in zip(estimate, truth, strict=True) for panel in pair)
         if not brains.has_mni_coordinates(regions):
             if not self.summary.get("is_diary"):
-                caption += " The regions lack MNI coordinates; give x, y and z in `regions` to see a brain."
+                caption += " The regions lack MNI coordinates; give x, y and z in `regions` to see "
+                caption += "a brain."
             return brains.plot_circle_graph(panels, regions).with_caption(caption)
         is_unlocated = ~brains.get_located_mask(regions) & ~regions["empty"]
         if unlocated := ", ".join(regions["name"][is_unlocated]):
