@@ -65,7 +65,7 @@ def test_no_subject_can_be_rebuilt_from_an_export(tmp_path):
     scans[1:, :, 5] = np.nan
     study = run_study(scans, 3)
     assert study.model["center"][5] == pytest.approx(scans[0, :, 5].mean())  # the result has it
-    assert study.model["instant"][5, 0] > 0 and study.edge_tests["effect"].notna().any()
+    assert study.model["dense"][5, 0] > 0 and study.edge_tests["effect"].notna().any()
 
     model = uf.load(study.export_model(tmp_path / "model"))
     assert (model.model["center"][5], model.model["scale"][5]) == (0, 1)

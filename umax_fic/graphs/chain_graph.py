@@ -107,7 +107,7 @@ def _refine_jointly(
     updated = _build_precision(Sigma, -entries * revised, 1 / K.diagonal())
     return updated if compute_ebic(updated, revised) < initial_ebic else K
 
-# %% ../../nbs/graphs/02_chain_graph.ipynb #8c3a7341
+# %% ../../nbs/graphs/02_chain_graph.ipynb #b688172e
 @dataclass(frozen=True, repr=False)
 class SparseChain:
     """The innovation precision `K`, lag matrix `gamma`, and its entries of probability > 0.5."""
@@ -131,7 +131,7 @@ def fit_sparse_chain(gram: Floats, n: float, lag_count: int = 1) -> SparseChain:
         variance = np.minimum(variance, Sigma.diagonal())
         K, edge_prob = _estimate_precision(Sigma, variance, n, threshold, max_terms)
         K = _refine_jointly(Sigma, K, edge_prob, n, threshold + _JOINT_MARGIN)
-        term_count = np.minimum((edge_prob + lag_prob).sum(axis=1), n / 2)
+        term_count = np.minimum(edge_prob.sum(axis=1) + lag_prob.sum(axis=1), n / 2)
         cross = gram[blocks.now, blocks.past] - compute_regression_coefficients(K) @ lag_products
         variance = n / (n - term_count) / K.diagonal()
     return SparseChain(K, gamma, lag_prob > 0.5)

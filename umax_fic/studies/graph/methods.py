@@ -93,7 +93,7 @@ def _describe_data(summary: GraphSummary, subjects: pd.DataFrame) -> Iterator[st
             "in every regression, with each subject's own coefficients."
         )
 
-# %% ../../../nbs/studies/graph/12_methods.ipynb #035f0a65
+# %% ../../../nbs/studies/graph/12_methods.ipynb #1f4dfa8a
 def _describe_model(summary: GraphSummary) -> Iterator[str]:
     nouns, parameters, lag_count = (
         get_nouns(summary),
@@ -122,7 +122,7 @@ def _describe_model(summary: GraphSummary) -> Iterator[str]:
     if protected := parameters.get("protected"):
         yield f"These terms were never left out: {protected}."
     if parameters.get("direction") == "skewness":
-        yield "Edges were oriented by robust skewness (Hyvärinen and Smith, 2013) where significant."
+        yield "Edges were oriented by robust skewness (Hyvärinen and Smith, 2013)."
     if factor_count := summary.get("n_factors"):
         selection = ", a number selected by cross-validation in contiguous blocks"
         yield (

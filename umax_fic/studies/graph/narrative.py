@@ -139,7 +139,7 @@ def describe_opening(summary: GraphSummary, tables: Tables) -> Iterator[str]:
         )
     yield _describe_graph(summary, tables["edges"])
 
-# %% ../../../nbs/studies/graph/03_narrative.ipynb #41830575
+# %% ../../../nbs/studies/graph/03_narrative.ipynb #e23da921
 def _describe_edges(summary: GraphSummary, tables: Tables) -> Iterator[str]:
     edges, parameters = tables["edges"], summary["parameters"]
     if parameters.get("n_lags") == "auto":
@@ -179,8 +179,8 @@ def _describe_comparison(summary: GraphSummary, comparison: pd.DataFrame) -> Ite
         select_baselines(comparison),
     )
     best, no_edges = baselines.sort_values("mspe").iloc[0], baselines.iloc[-1]
-    text = f"On held-out {get_nouns(summary).volume}s the graph's prediction error is {errors[0]:.3f}, "
-    text += f"against {no_edges['mspe']:.3f} with no edges"
+    text = f"On held-out {get_nouns(summary).volume}s the graph's prediction error is "
+    text += f"{errors[0]:.3f}, against {no_edges['mspe']:.3f} with no edges"
     if best["method"] == no_edges["method"]:
         yield f"{text}."
     else:
@@ -212,7 +212,7 @@ def describe_details(summary: GraphSummary, tables: Tables) -> Iterator[str]:
             f"{truth['f1_arrows']:.2f} for arrows (1 is perfect)."
         )
 
-# %% ../../../nbs/studies/graph/03_narrative.ipynb #6fb974f2
+# %% ../../../nbs/studies/graph/03_narrative.ipynb #aa6bbb40
 def _describe_prediction_cautions(comparison: pd.DataFrame, summary: GraphSummary) -> Iterator[str]:
     fic, baselines, nouns = comparison.iloc[0], select_baselines(comparison), get_nouns(summary)
     no_edges = baselines.iloc[-1]
@@ -229,7 +229,8 @@ def _describe_prediction_cautions(comparison: pd.DataFrame, summary: GraphSummar
     others = baselines[:-1].sort_values("mspe")
     if len(better := others[fic["mspe"] - others["mspe"] > 2 * others["se"]]):
         count = "A baseline" if len(better) == 1 else f"{len(better)} baselines"
-        yield f"{count} did better on held-out {nouns.volume}s. {_describe_baseline_lead(fic, better.iloc[0])}"
+        lead = _describe_baseline_lead(fic, better.iloc[0])
+        yield f"{count} did better on held-out {nouns.volume}s. {lead}"
 
 
 def describe_cautions(summary: GraphSummary, comparison: pd.DataFrame) -> Iterator[str]:
@@ -237,7 +238,7 @@ def describe_cautions(summary: GraphSummary, comparison: pd.DataFrame) -> Iterat
     nouns = get_nouns(summary)
     if excluded_count := summary.get("n_excluded_subjects"):
         total = summary["n_subjects"] + excluded_count
-        yield f"Left out of the whole study: {excluded_count:,} of {total:,} subjects. See `dropped`."
+        yield f"{excluded_count:,} of {total:,} subjects were left out of the whole study."
     if (design := summary.get("design")) and design["n_subjects"] < summary["n_subjects"]:
         yield (
             f"The graph pools {summary['n_subjects']:,} subjects, but only "
@@ -245,7 +246,7 @@ def describe_cautions(summary: GraphSummary, comparison: pd.DataFrame) -> Iterat
             "the others out of the graph too, do not pass their series."
         )
     if absent_count := summary.get("n_absent_subjects"):
-        yield f"Not in the study, for lack of series: {format_count(absent_count, 'subject')} of the table."
+        yield f"The table has {format_count(absent_count, 'more subject')} without series."
     if summary.get("is_rank_restored"):
         yield (
             f"The {nouns.region}s are linearly dependent, as after an average reference. The graph "
