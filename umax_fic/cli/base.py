@@ -26,7 +26,7 @@ class Command(TyperCommand):
                 context.fail(f"{parameter.opts[0]} takes one value, and was given more than once.")
         return super().parse_args(context, arguments)
 
-# %% ../../nbs/cli/00_base.ipynb #df0eb237
+# %% ../../nbs/cli/00_base.ipynb #c20bd542
 def print_message(context: typer.Context, message: object, err: bool = True) -> None:
     """Print a library's `message`, with this command's flags in place of its parameters."""
     from umax_fic.core.messages import replace_parameters_with_flags
@@ -35,6 +35,8 @@ def print_message(context: typer.Context, message: object, err: bool = True) -> 
     for parameter in context.command.params:
         flags[f"{parameter.name}"] = flags[f"{parameter.name}=True"] = parameter.opts[0]
         flags |= {f"{parameter.name}=False": flag for flag in parameter.secondary_opts}
+        if (parameter.metavar or "").endswith("|none"):
+            flags[f"{parameter.name}=False"] = f"{parameter.opts[0]} none"
     typer.echo(replace_parameters_with_flags(str(message), flags), err=err)
 
 

@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['commands']
 
-# %% ../../nbs/cli/02_studies.ipynb #dcf621df
+# %% ../../nbs/cli/02_studies.ipynb #19f3ab33
 import shutil
 from pathlib import Path
 from typing import Annotated, Any
@@ -30,7 +30,7 @@ _ConfigFlag = Annotated[
     Option("--config", metavar="FILE", help="Read options from a study.toml. Flags override it."),
 ]
 _DryRunFlag = Annotated[
-    bool, Option("--dry-run", help="Check and describe the inputs; save nothing.")
+    bool, Option("--dry-run", help="Check the inputs and estimate the time; save nothing.")
 ]
 
 # %% ../../nbs/cli/02_studies.ipynb #f0c1877f
@@ -45,17 +45,20 @@ def _collect_options(
             context.fail(f"Missing {name}. Give it, or a study.toml with --config.")
     return flag_values
 
-# %% ../../nbs/cli/02_studies.ipynb #eda9602b
-def _save_study(study: Any, out: Path, overwrite: bool) -> None:
-    typer.echo(f"\n{study.headline}")
+# %% ../../nbs/cli/02_studies.ipynb #df045d10
+def _save_study(context: typer.Context, study: Any, out: Path, overwrite: bool) -> None:
+    print_message(context, f"\n{study.headline}", err=False)
     typer.echo("Drawing the report", err=True)
     study.save(out, overwrite=overwrite)
     typer.echo(f"Report: {out / 'report.html'}\n")
 
 
-def _run_study(context: typer.Context, config: Any, plan_study: Any, run_study: Any) -> None:
+def _run_study(
+    context: typer.Context, config: Any, plan_study: Any, run_study: Any, estimate_seconds: Any
+) -> None:
     """Call `run_study` with the options of `config`, or only `plan_study` for a dry run."""
     from umax_fic.io.result_store import check_output_directory
+    from umax_fic.studies.duration import describe_duration
 
     out, overwrite, dry_run = (context.params[name] for name in ("out", "overwrite", "dry_run"))
     errors = ErrorCollector()
@@ -69,10 +72,12 @@ def _run_study(context: typer.Context, config: Any, plan_study: Any, run_study: 
             plan = plan_study(config)
         errors.raise_errors()
         print_message(context, plan.describe_inputs(), err=False)
+        if estimate_seconds:
+            typer.echo(describe_duration(estimate_seconds(plan), config.jobs))
     else:
-        _save_study(run_study(**vars(config)), Path(out), overwrite)
+        _save_study(context, run_study(**vars(config)), Path(out), overwrite)
 
-# %% ../../nbs/cli/02_studies.ipynb #e3f0aa2d
+# %% ../../nbs/cli/02_studies.ipynb #dda4894a
 @commands.command("map", cls=Command, context_settings={"allow_extra_args": True})
 @add_option_flags(list_options(BiomarkerConfig))
 def _run_map(
@@ -93,6 +98,7 @@ def _run_map(
         options = _collect_options(context, BiomarkerConfig, options)
 
         with pause_garbage_collection():
+            from umax_fic.studies.biomarker.duration import estimate_map_seconds
             from umax_fic.studies.biomarker.pipeline import biomarker_study
             from umax_fic.studies.biomarker.plan import plan_biomarker_study
 
@@ -100,11 +106,11 @@ def _run_map(
         if out and options.get("permutations") and not dry_run and "checkpoint" not in options:
             checkpoint = out.resolve().parent / f".{out.resolve().name}.permutations"
         config = BiomarkerConfig(**{"checkpoint": checkpoint} | options)
-        _run_study(context, config, plan_biomarker_study, biomarker_study)
+        _run_study(context, config, plan_biomarker_study, biomarker_study, estimate_map_seconds)
         if checkpoint:
             shutil.rmtree(checkpoint, ignore_errors=True)
 
-# %% ../../nbs/cli/02_studies.ipynb #53dff52a
+# %% ../../nbs/cli/02_studies.ipynb #ed9fa08c
 @commands.command("graph", cls=Command)
 @add_option_flags(list_options(GraphConfig))
 def _run_graph(
@@ -123,9 +129,9 @@ def _run_graph(
             from umax_fic.studies.graph.pipeline import graph_study
             from umax_fic.studies.graph.plan import plan_graph_study
 
-        _run_study(context, GraphConfig(**options), plan_graph_study, graph_study)
+        _run_study(context, GraphConfig(**options), plan_graph_study, graph_study, None)
 
-# %% ../../nbs/cli/02_studies.ipynb #b1475c95
+# %% ../../nbs/cli/02_studies.ipynb #88838a0a
 @commands.command("demo", cls=Command)
 def _run_demo(
     context: typer.Context,
@@ -153,4 +159,4 @@ def _run_demo(
                     f"Kept the earlier {directory / 'report.html'}; --overwrite runs it again."
                 )
             else:
-                _save_study(study(), directory, overwrite)
+                _save_study(context, study(), directory, overwrite)

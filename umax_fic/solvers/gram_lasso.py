@@ -6,7 +6,7 @@
 __all__ = ['MIN_PIVOT', 'BASE_SWEEPS', 'TERMS_PER_SWEEP', 'ENTRY_RATIO', 'INNER_ACCURACY', 'MAX_WORKING_SETS',
            'run_coordinate_descent', 'solve_gram_lasso']
 
-# %% ../../nbs/solvers/30_gram_lasso.ipynb #68a44036
+# %% ../../nbs/solvers/30_gram_lasso.ipynb #9dc3f40e
 import numpy as np
 from numpy.typing import ArrayLike
 
@@ -19,15 +19,21 @@ BASE_SWEEPS, TERMS_PER_SWEEP = 10, 4  # 10 + m / 4 sweeps cost about one Newton 
 ENTRY_RATIO = 4  # violations within this factor of the largest enter, which keeps the set small
 INNER_ACCURACY = 20  # times below the largest violation; more is wasted while the set changes
 MAX_WORKING_SETS = 500  # far above normal use; it ends an unreachable tol
+_OPTIONS = {"fastmath": {"reassoc", "contract"}, "error_model": "numpy", "no_cfunc_wrapper": True}
+_INNER_OPTIONS = _OPTIONS | {
+    "no_cpython_wrapper": True
+}  # compiles faster; only kernels may call it
 
-# %% ../../nbs/solvers/30_gram_lasso.ipynb #e9ab359d
-@compile_kernel(fastmath={"reassoc", "contract"})
+# %% ../../nbs/solvers/30_gram_lasso.ipynb #5a58a356
+@compile_kernel(**_INNER_OPTIONS)
 def _take_newton_step(G: Floats, r: Floats, penalty: Floats, b: Floats) -> bool:
     """Update the non-zero `b` in place. Return True if a sign change truncated the step."""
     m = len(b)
-    L, step = np.zeros((m, m)), np.zeros(m)
+    L, step = np.empty((m, m)), np.empty(m)
     for i in range(m):
-        L[i, i] = 1.0
+        for j in range(i):
+            L[i, j] = 0.0
+        L[i, i], step[i] = 1.0, 0.0
         if b[i] != 0:
             for j in range(i + 1):
                 if b[j] != 0:
@@ -53,8 +59,8 @@ def _take_newton_step(G: Floats, r: Floats, penalty: Floats, b: Floats) -> bool:
             r[k] -= change * G[i, k]
     return blocking >= 0
 
-# %% ../../nbs/solvers/30_gram_lasso.ipynb #f6e751ca
-@compile_kernel(fastmath={"reassoc", "contract"})
+# %% ../../nbs/solvers/30_gram_lasso.ipynb #5ae30803
+@compile_kernel(**_INNER_OPTIONS)
 def _solve_working_set(G: Floats, r: Floats, penalty: Floats, b: Floats, tol: float) -> None:
     """Improve `b` on one working set, in place."""
     m = len(b)
@@ -74,8 +80,8 @@ def _solve_working_set(G: Floats, r: Floats, penalty: Floats, b: Floats, tol: fl
         if not _take_newton_step(G, r, penalty, b):
             return
 
-# %% ../../nbs/solvers/30_gram_lasso.ipynb #fcf1f580
-@compile_kernel(fastmath={"reassoc", "contract"})
+# %% ../../nbs/solvers/30_gram_lasso.ipynb #5187105c
+@compile_kernel(**_OPTIONS)
 def run_coordinate_descent(
     G: Floats, c: Floats, penalty: Floats, b: Floats, r: Floats, tol: float
 ) -> bool:
@@ -103,15 +109,16 @@ def run_coordinate_descent(
             if b[j] != 0 or abs(r[j]) - penalty[j] > max(inactive_error / ENTRY_RATIO, tol):
                 columns[m] = j
                 m += 1
-        block, packed = np.empty((m, m)), np.empty((3, m))
-        for i, column in enumerate(columns[:m]):
-            packed[0, i], packed[1, i], packed[2, i] = r[column], penalty[column], b[column]
+        block, set_r, set_penalty, set_b = np.empty((m, m)), np.empty(m), np.empty(m), np.empty(m)
+        for i in range(m):
+            column = columns[i]
+            set_r[i], set_penalty[i], set_b[i] = r[column], penalty[column], b[column]
             for j in range(m):
                 block[i, j] = G[column, columns[j]]
         inner_tol = max(tol, inactive_error / INNER_ACCURACY)
-        _solve_working_set(block, packed[0], packed[1], packed[2], inner_tol)
+        _solve_working_set(block, set_r, set_penalty, set_b, inner_tol)
         for i in range(m):
-            b[columns[i]] = packed[2, i]
+            b[columns[i]] = set_b[i]
     return False
 
 # %% ../../nbs/solvers/30_gram_lasso.ipynb #da31c619

@@ -23,12 +23,14 @@ MIN_LASSO_TOL = 1e-13  # the rounding error of a lasso's optimality conditions
 MAX_SWEEPS = 500  # far above normal use; it ends an unreachable tol
 PATH_TOL = 1e-4  # the gap per region along a path, whose estimates only select a penalty
 
-# %% ../../nbs/solvers/31_graphical_lasso.ipynb #fca24ad8
-@compile_kernel()
+# %% ../../nbs/solvers/31_graphical_lasso.ipynb #7caddb09
+@compile_kernel(no_cfunc_wrapper=True)
 def _sweep_columns(S: Floats, lam: float, W: Floats, B: Floats, tol: float) -> None:
     """Update each column of `W`, and its regression in the rows of `B`, in place."""
     p = len(S)
-    penalty, r = np.full(p, lam), np.empty(p)
+    penalty, r = np.empty(p), np.empty(p)
+    for j in range(p):
+        penalty[j] = lam
     for j in range(p):
         penalty[j] = np.inf
         run_coordinate_descent(W, S[j], penalty, B[j], r, tol)
