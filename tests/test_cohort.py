@@ -335,7 +335,12 @@ DISTANT_AFFINE = nib.affines.from_matvec(2 * np.eye(3), [200, 0, 0])
             "covers no voxel",
         ),
         (build_table(), DATA[[0] * COUNT], {}, "no voxel differs"),
-        (build_table(), DATA * (np.arange(COUNT) != 6)[:, None, None, None], {}, "sub-7: its image is nearly empty"),
+        (
+            build_table(),
+            DATA * (np.arange(COUNT) != 6)[:, None, None, None],
+            {},
+            "sub-7: its image is nearly empty",
+        ),
         (build_table(), DATA * np.nan, {}, "mask is empty"),
         (build_table(), DATA, {"resolution": -1}, "voxel size"),
         (build_table(), DATA.astype(np.complex64), {}, "complex"),
@@ -420,7 +425,6 @@ def build_large_table(row_count):
 @pytest.mark.parametrize(
     "shape, message",
     [
-        ((2, 2, 2, 5001), "limit is 5,000"),
         ((600, 600, 600, 1), "coarser resolution"),
         ((300, 300, 300, 12), "coarser `resolution`"),
     ],
@@ -432,6 +436,12 @@ def test_limits_are_checked_from_headers(tmp_path, shape, message):
             VolumeReader(write_sparse_image(tmp_path / "a.nii", shape, 0.5)),
             target="group",
         )
+
+
+def test_scan_count_is_limited_before_any_scan_is_opened():
+    paths = {f"sub-{index}": "absent.nii" for index in range(100_001)}
+    with pytest.raises(InputError, match="limit is 100,000"):
+        plan_cohort(build_table(), VolumeReader(paths), target="group")
 
 
 def test_two_thousand_subjects_at_2_mm_are_within_the_limits(tmp_path, monkeypatch):

@@ -27,7 +27,7 @@ def get_values(section: str) -> tuple[Any, ...]:
     """The `values` of a `section` of the data file."""
     return tuple(_read_sections()[section]["values"])
 
-# %% ../../nbs/core/07_names.ipynb #8b7b48e9
+# %% ../../nbs/core/07_names.ipynb #c23218a6
 @lru_cache(maxsize=2**15)
 def split_words(name: str) -> tuple[str, ...]:
     """The words and numbers of `name`, in lower case."""
@@ -47,6 +47,14 @@ def _compile_section(section: str) -> tuple[set[str], re.Pattern[str], re.Patter
 
 def match_name(section: str, name: str) -> bool:
     """Whether `name` is one of the `names` of `section`, or matches its `patterns`."""
-    (names, included, excluded), words = _compile_section(section), split_words(name)
+    return _match_words(section, split_words(_LONG_NUMBER.sub("00", name)))
+
+
+_LONG_NUMBER = re.compile(r"\d{2,}")  # thousands of columns may differ in nothing else
+
+
+@lru_cache(maxsize=2**15)
+def _match_words(section: str, words: tuple[str, ...]) -> bool:
+    names, included, excluded = _compile_section(section)
     is_match = "".join(words) in names or included.fullmatch("_".join(words))
     return bool(is_match and not excluded.fullmatch("_".join(words)))

@@ -6,15 +6,15 @@
 __all__ = ['MAX_SUBJECTS', 'MAX_IMAGE_VOXELS', 'MAX_GRID_VOXELS', 'MAX_REGIONS', 'MAX_VOLUMES', 'MAX_TABLE_COLUMNS',
            'MAX_CONNECTOME_REGIONS', 'MAX_VERTICES', 'check_series_size']
 
-# %% ../../nbs/io/09_limits.ipynb #b23972c0
+# %% ../../nbs/io/09_limits.ipynb #357bc964
 from ..core.errors import InputError
 
-MAX_SUBJECTS = 5_000
+MAX_SUBJECTS = 100_000
 MAX_IMAGE_VOXELS = 512**3  # in one volume of a file
 MAX_GRID_VOXELS = 256**3  # in the box on which a cohort is analysed: a whole head at 1 mm
 MAX_REGIONS = 2_000
 MAX_VOLUMES = 20_000
-MAX_TABLE_COLUMNS = 20_000  # each cell is checked as text
+MAX_TABLE_COLUMNS = 100_000
 MAX_CONNECTOME_REGIONS = 1_000  # the tangent space takes an eigendecomposition per scan and fold
 MAX_VERTICES = 400_000  # in one hemisphere
 

@@ -4,7 +4,7 @@
 
 # %% auto #0
 __all__ = ['MAX_CLASSES', 'MAX_CODE_COUNT', 'MAX_CODE', 'Classes', 'read_participants', 'is_numeric_column', 'read_measurements',
-           'read_target', 'encode_known_target', 'read_confound', 'encode_known_confound']
+           'remove_usual_codes', 'read_target', 'encode_known_target', 'read_confound', 'encode_known_confound']
 
 # %% ../../nbs/io/03_participants.ipynb #99889cf7
 import re
@@ -60,7 +60,7 @@ def read_participants(
         table.attrs["id"] = id_name
     return remove_missing_codes(table, missing_codes) if missing_codes else table
 
-# %% ../../nbs/io/03_participants.ipynb #81403799
+# %% ../../nbs/io/03_participants.ipynb #634e30b7
 def _is_numeral(cell: str) -> bool:
     return is_number(cell) or not any(map(str.isalpha, cell))
 
@@ -75,9 +75,13 @@ def is_numeric_column(table: pd.DataFrame, name: str) -> bool:
 
 def read_measurements(table: pd.DataFrame, name: str) -> Floats:
     """A column of numbers, in which the codes -999 and -9999 are missing too."""
-    values = read_numeric_column(table, name)
-    coded = np.isin(values, get_values("missing_code"))
-    return values if (values[~coded] < 0).any() else np.where(coded, np.nan, values)
+    return remove_usual_codes(read_numeric_column(table, name))
+
+
+def remove_usual_codes(values: Floats) -> Floats:
+    """`values` with NaN for -999 and -9999, in each column that has no other negative value."""
+    is_code = np.isin(values, get_values("missing_code"))
+    return np.where(is_code & ~((values < 0) & ~is_code).any(axis=0), np.nan, values)
 
 # %% ../../nbs/io/03_participants.ipynb #70e6e846
 MAX_CLASSES = 12  # each class costs a whole analysis, and more are usually a mistaken column

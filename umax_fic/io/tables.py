@@ -6,9 +6,9 @@
 __all__ = ['FilePath', 'TableSource', 'Rows', 'HEADER_SEARCH_ROWS', 'SEPARATOR_SEARCH_ROWS', 'NOT_A_NUMBER', 'read_text',
            'normalise_name', 'normalise_label', 'get_row_width', 'find_table_width', 'split_cells', 'parse_rows',
            'to_text', 'read_rows', 'read_table', 'has_column', 'find_column', 'format_cells', 'read_text_column',
-           'is_number', 'find_text_cells', 'remove_missing_codes', 'read_numeric_column']
+           'is_number', 'find_text_cells', 'remove_missing_codes', 'parse_plain_numbers', 'read_numeric_column']
 
-# %% ../../nbs/io/00_tables.ipynb #0b6b7cfc
+# %% ../../nbs/io/00_tables.ipynb #801ec2b6
 import csv
 import io
 import os
@@ -27,6 +27,7 @@ from zipfile import BadZipFile
 import numpy as np
 import pandas as pd
 from nibabel.openers import Opener
+from numpy.typing import NDArray
 
 from ..core.arrays import Floats
 from ..core.errors import InputError
@@ -166,7 +167,7 @@ def read_rows(
         raise InputError(f"{path} is empty: check that it is the right file.")
     return rows, description
 
-# %% ../../nbs/io/00_tables.ipynb #36996381
+# %% ../../nbs/io/00_tables.ipynb #6a7a16cc
 def read_table(source: TableSource, *, expected_names: Sequence[str] = ()) -> pd.DataFrame:
     """Read delimited text (optionally gzipped), a workbook or a frame as stripped strings.
 
@@ -202,7 +203,7 @@ def read_table(source: TableSource, *, expected_names: Sequence[str] = ()) -> pd
 
 def _describe_table(table: pd.DataFrame, source: str, form: str) -> pd.DataFrame:
     """`table` with its `attrs`, and without a row of descriptions under the header."""
-    head = table.iloc[:HEADER_SEARCH_ROWS, :1000].to_numpy()
+    head = table.iloc[:HEADER_SEARCH_ROWS, :300].to_numpy()
     has_numbers = np.array([[is_number(cell) for cell in row] for row in head[1:]]).reshape(
         -1, head.shape[1]
     )
@@ -257,7 +258,7 @@ def read_text_column(table: pd.DataFrame, name: str) -> pd.Series:
         spelling.setdefault(normalise_label(cell), cell)
     return pd.Series([spelling[normalise_label(cell)] for cell in cells], cells.index, dtype=object)
 
-# %% ../../nbs/io/00_tables.ipynb #95ffc17e
+# %% ../../nbs/io/00_tables.ipynb #1c25b034
 NOT_A_NUMBER: set[str] = set(get_values("missing_text"))
 _THOUSANDS = r"[+-]?[1-9]\d{0,2}[.,]\d{3}"
 
@@ -299,14 +300,20 @@ def _find_decimal_marks(cells: Iterable[str]) -> set[str]:
     return {mark for cell in unambiguous for mark in ".," if mark in cell}
 
 
+def parse_plain_numbers(cells: NDArray[Any], table: pd.DataFrame) -> Floats | None:
+    """The `cells` of `table` as numbers, if each is empty or plainly one; else None."""
+    with suppress(ValueError):
+        if table.attrs.get("decimal_marks") != "," and "_" not in "".join(cells):
+            values = np.where(cells == "", "nan", cells).astype(float)
+            return None if np.isinf(values).any() else values
+    return None
+
+
 def read_numeric_column(table: pd.DataFrame, name: str) -> Floats:
     """A column of numbers, with NaN where one is missing. Any other cell is an error."""
     name = find_column(table, name)
-    with suppress(ValueError):  # the usual case, in which every cell is a plain number
-        if table.attrs.get("decimal_marks") != "," and "_" not in "".join(table[name]):
-            values = table[name].to_numpy().astype(float)
-            if not np.isinf(values).any():
-                return values
+    if (plain := parse_plain_numbers(table[name].to_numpy(), table)) is not None:
+        return plain
     cells = table[name].map(_remove_thousands_marks)
     context = f"{table.attrs.get('source')}: column '{name}'"
     present = cells[[cell.lower() not in NOT_A_NUMBER for cell in cells]]

@@ -198,7 +198,7 @@ class ReadContext:
     jobs: int = 1
     has_classes: bool = False  # whether `y` holds class indices
 
-# %% ../../../nbs/brain/features/00_base.ipynb #bcdaf270
+# %% ../../../nbs/brain/features/00_base.ipynb #fc285ec1
 class FeatureReader(ABC):
     """The `inputs` of one kind of feature, with the options for reading them."""
 
@@ -234,7 +234,8 @@ class FeatureReader(ABC):
     def estimate_memory(self, entries: Sequence[ScanEntry], copy_count: int) -> int:
         """The bytes that work on `copy_count` copies of the matrix needs."""
         matrix_bytes = 4 * len(entries) * self.feature_count  # transformers hold two more copies
-        return (copy_count + 2) * matrix_bytes + copy_count * (16 * len(entries) ** 2 + 100_000_000)
+        gram_bytes = 16 * len(entries) * min(len(entries), self.feature_count)
+        return (copy_count + 2) * matrix_bytes + copy_count * (gram_bytes + 100_000_000)
 
     @abstractmethod
     def read_scans(self, entries: Sequence[ScanEntry], context: ReadContext) -> FeatureMatrix:

@@ -5,12 +5,11 @@
 # %% auto #0
 __all__ = ['SERIES_OPTIONS', 'Matrix', 'MAX_SCALE_RATIO', 'ConnectomeReader', 'SeriesConnectomeReader', 'build_connectome_reader']
 
-# %% ../../../nbs/brain/features/06_connectome_readers.ipynb #a427980d
+# %% ../../../nbs/brain/features/06_connectome_readers.ipynb #3754c45f
 import os
-import warnings
 from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field, fields, replace
 from typing import Any, ClassVar
 
 import numpy as np
@@ -35,17 +34,18 @@ from umax_fic.brain.features.connectome_measures import (
 )
 from .scan_length import apply_volume_limits, choose_volume_limits
 from ..repeats import find_duplicate_images
-from ..series import collect_notes, read_series
+from ..series import collect_notes, read_series_cohort
 from ..series.region_names import match_regions, read_regions
 from ..series.scan import get_retained_mask
+from ..series_options import GraphSeriesOptions, SeriesOptions
 from ...core.arrays import Floats
 from ...core.errors import InputError
 from ...core.messages import format_truncated_list
 from ...io.file_kinds import expand_paths
 from ...io.matrices import Names, read_matrix, unfold_vectors
-from ...io.spec import Guess
+from ...io.spec import Guess, Problem
 
-SERIES_OPTIONS = "regions", "censor", "confound_columns", "orientation", "run_lengths", "variable"
+SERIES_OPTIONS = tuple(option.name for option in fields(SeriesOptions))
 _CLEANING_OPTIONS = "censor", "series_confounds", "confound_columns"
 Matrix = tuple[Floats, Names]
 
@@ -245,7 +245,7 @@ class ConnectomeReader(FeatureReader):
         technical = {"missing connections": np.isnan(X).sum(1).astype(float)}
         return FeatureMatrix(X, space, [], duplicates, technical=technical)
 
-# %% ../../../nbs/brain/features/06_connectome_readers.ipynb #2caae6c5
+# %% ../../../nbs/brain/features/06_connectome_readers.ipynb #8a330d20
 def _correlate_runs(runs: Sequence[pd.DataFrame], volume_count: int) -> Matrix:
     """The correlations in the first `volume_count` retained volumes of `runs`."""
     parts = []
@@ -265,18 +265,28 @@ class SeriesConnectomeReader(ConnectomeReader):
     path_columns = ()
 
     def list_sources(self) -> list[tuple[str | None, Any]]:
-        options = {
-            name: self.options.get(name) for name in (*SERIES_OPTIONS, "select", "atlas", "labels")
+        stated = {
+            name: self.options[name]
+            for name in SERIES_OPTIONS
+            if self.options.get(name) is not None
         }
-        with warnings.catch_warnings(action="ignore", category=UserWarning):  # they become notes
-            series = read_series(
-                self.inputs, confounds=self.options.get("series_confounds"), **options
-            )
-        self.notes, self.regions = list(collect_notes(series)), series[0].regions
+        options = GraphSeriesOptions(**stated, confounds=self.options.get("series_confounds"))
+        cohort = read_series_cohort(self.inputs, options)
+        if not cohort.subjects:
+            cohort.check_exclusions()
+        self.notes = [*cohort.guesses, *collect_notes(cohort.subjects)]
+        self.regions = cohort.subjects[0].regions
         self.options = {**self.options, "measure": "correlation"}
-        return [(each.subject, each.runs) for each in series]
+        invalid = {
+            problem.subject: problem
+            for problem in cohort.exclusions.problems
+            if problem.scope == "subject"
+        }
+        return [*((each.subject, each.runs) for each in cohort.subjects), *invalid.items()]
 
     def open_scan(self, subject: str, source: Any) -> NamedSource:
+        if isinstance(source, Problem):
+            raise InputError(source.reason)
         return NamedSource(f"the series of {subject}", source)
 
     def _resolve_regions(self, matrices: Sequence[Matrix]) -> tuple[pd.DataFrame, list[str]]:

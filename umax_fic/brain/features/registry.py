@@ -196,12 +196,12 @@ def _resolve_directories(options: Mapping[str, Any]) -> tuple[dict[str, Any], li
         guesses += own
     return resolved, guesses
 
-# %% ../../../nbs/brain/features/90_registry.ipynb #64a754aa
+# %% ../../../nbs/brain/features/90_registry.ipynb #ba189f0d
 def build_scoring_reader(
     space: FeatureSpace, options: Mapping[str, Any], weights: Floats
 ) -> FeatureReader:
     """The reader of new subjects for a map of `space`, from the `options` of `predict`."""
-    known = {*INPUT_PARAMETERS, *SERIES_OPTIONS, "series_confounds", "atlas", "labels", "resample"}
+    known = {*INPUT_PARAMETERS, *SERIES_OPTIONS, "series_confounds", "resample"} - {"select"}
     known |= {"measure", "hemisphere", "missing_codes", "id_column"}
     if unknown := sorted(options.keys() - known):
         raise InputError(

@@ -6,7 +6,7 @@
 __all__ = ['MIN_PATTERN_SIZE', 'MAX_PATTERN_COUNT', 'MAX_PATTERN_CORRELATION', 'TableSpace', 'find_pattern_columns',
            'TableReader']
 
-# %% ../../../nbs/brain/features/02_table.ipynb #12fb72fc
+# %% ../../../nbs/brain/features/02_table.ipynb #c471d47a
 import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
@@ -39,6 +39,7 @@ from umax_fic.model_selection.screening import (
     SUSPECT_CODES,
     ValueLimits,
     find_duplicate_rows,
+    find_rescaled_rows,
     screen_table,
 )
 from ...model_selection.transformers import FeatureTransformer, MeanImputer
@@ -110,9 +111,9 @@ class TableSpace(FeatureSpace):
     def build_transformers(self) -> list[FeatureTransformer]:
         return [MeanImputer()]
 
-# %% ../../../nbs/brain/features/02_table.ipynb #0c5b648c
+# %% ../../../nbs/brain/features/02_table.ipynb #34a13061
 def _find_invalid_rows(
-    X: Floats, limits: ValueLimits, sites: NDArray[Any] | None
+    X: Floats, limits: ValueLimits, sites: NDArray[Any] | None, is_training: bool
 ) -> dict[int, str]:
     """The reason for each row of `X` that is off scale as a whole, given its site's offset."""
     frame = pd.DataFrame(X)
@@ -123,7 +124,10 @@ def _find_invalid_rows(
     reason = (
         "most of its features are on another scale than the training values. Check their units."
     )
-    reasons = dict.fromkeys(np.flatnonzero(limits.find_rows(frame.to_numpy())).tolist(), reason)
+    is_off_scale = limits.find_rows(frame.to_numpy())
+    if is_training:
+        is_off_scale |= find_rescaled_rows(frame.to_numpy())
+    reasons = dict.fromkeys(np.flatnonzero(is_off_scale).tolist(), reason)
     is_code = np.isin(X[:, 0], SUSPECT_CODES) & (X == X[:, :1]).all(1) & (X.shape[1] > 4)
     return reasons | {
         row: f"all its features are {X[row, 0]:g}." for row in np.flatnonzero(is_code).tolist()
@@ -145,11 +149,13 @@ def _find_incomplete_rows(X: Floats, limits: ValueLimits, weights: Floats | None
 
 def _find_duplicates(values: pd.DataFrame) -> Ints | None:
     """A label for each row that its copies share, also rounded ones if no rows match by chance."""
-    tie_rates = [(column.value_counts(normalize=True) ** 2).sum() for _, column in values.items()]
+    columns = values.iloc[:, :: values.shape[1] // 200 + 1].items()  # enough to bound the product
+    tie_rates = [(column.value_counts(normalize=True) ** 2).sum() for _, column in columns]
     if values.shape[1] < 10 or len(values) ** 2 / 2 * np.prod(tie_rates) > FALSE_DISCOVERY_RATE:
         return find_duplicate_rows(values.fillna(0).to_numpy())
+    X = values.to_numpy(np.float32)
     return find_duplicate_images(
-        ((values - values.mean()) / values.std()).fillna(0).to_numpy(), False
+        np.nan_to_num((X - np.nanmean(X, 0)) / np.nanstd(X, 0).clip(1e-30)), False
     )
 
 # %% ../../../nbs/brain/features/02_table.ipynb #e5c3a383
@@ -171,7 +177,7 @@ def find_pattern_columns(is_missing: pd.DataFrame) -> list[str]:
         scaled = scaled.loc[:, correlations.abs() < MAX_PATTERN_CORRELATION]
     return names
 
-# %% ../../../nbs/brain/features/02_table.ipynb #7f2052ee
+# %% ../../../nbs/brain/features/02_table.ipynb #db5aa534
 @dataclass(eq=False)
 class TableReader(FeatureReader):
     """Feature tables; with the `space` and `weights` of a map, those of new subjects."""
@@ -189,7 +195,7 @@ class TableReader(FeatureReader):
         self.table = read_feature_tables(
             self.inputs, self.options.get("id_column"), codes, required
         )
-        return [(name, NamedSource(name, row)) for row, name in enumerate(self.table.ids)]
+        return [(name, NamedSource(name, row)) for row, name in enumerate(self.table.values.index)]
 
     def open_scan(self, subject: str, source: Any) -> Any:
         if source.name in self.table.repeated_ids:
@@ -203,12 +209,12 @@ class TableReader(FeatureReader):
     ) -> tuple[list[str], Bools, list[Note]]:
         """The features, whether 0 is missing in each, and the guesses."""
         if self.space:
-            if absent := [name for name in self.space.names if name not in self.table.columns]:
+            if absent := [name for name in self.space.names if name not in self.table.values]:
                 raise InputError(
                     f"`features` lacks the map's columns {format_truncated_list(absent)}."
                 )
             return self.space.names, self.space.is_zero_missing, []
-        frame = self.table.get_values(list(self.table.columns), rows)
+        frame = self.table.values.iloc[rows]
         names, guesses = select_columns(self.table, frame, context, self.select)
         if len(names) < 2:
             raise InputError(
@@ -220,16 +226,16 @@ class TableReader(FeatureReader):
     def check_scans(self, entries: Sequence[ScanEntry], context: ReadContext) -> list[Note]:
         rows = [entry.source.data for entry in entries]
         names, is_zero_missing, notes = self._resolve_columns(rows, context)
-        for error in filter(None, (self.table.columns[name].error for name in names)):
-            raise error
-        X = self.table.get_values(names, rows).to_numpy()
+        if invalid_names := sorted(self.table.errors.keys() & set(names)):
+            raise self.table.errors[invalid_names[0]]
+        X = self.table.values[names].to_numpy()[rows]
         X = np.where((X == 0) & is_zero_missing, np.nan, X)
         space = self.space
         limits, is_off_scale = (
             (space.limits, space.limits.find_cells(X)) if space else screen_table(X)
         )
         values = pd.DataFrame(np.where(is_off_scale, np.nan, X), columns=names)
-        invalid = _find_invalid_rows(X, limits, None if space else context.sites)
+        invalid = _find_invalid_rows(X, limits, None if space else context.sites, not space)
         exclude_scans(
             entries, _find_incomplete_rows(values.to_numpy(), limits, self.weights) | invalid
         )
@@ -254,9 +260,8 @@ class TableReader(FeatureReader):
             for row, k in np.argwhere(is_off_scale)
         ] + [
             Problem("cell", ids[subject], f"'{text}' in '{name}'")
-            for name in names
-            for subject, text in self.table.columns[name].text.items()
-            if subject in ids
+            for name, subject, text in self.table.text_cells
+            if subject in ids and name in self.values
         ]
 
     def read_scans(self, entries: Sequence[ScanEntry], context: ReadContext) -> FeatureMatrix:

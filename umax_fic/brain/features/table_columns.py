@@ -6,13 +6,14 @@
 __all__ = ['COPY_CORRELATION', 'MIN_EVIDENT_SHARE', 'MIN_BRAIN_MEASURE_COUNT', 'MAX_RARE_ZERO_SHARE', 'select_columns',
            'find_zero_codes']
 
-# %% ../../../nbs/brain/features/07_table_columns.ipynb #2bdc24a0
+# %% ../../../nbs/brain/features/07_table_columns.ipynb #f30d9bc8
 from collections import Counter
 from collections.abc import Sequence
 from fnmatch import fnmatchcase
 
 import numpy as np
 import pandas as pd
+from scipy.stats import rankdata
 
 from .base import ReadContext
 from ...core.arrays import Bools, Floats
@@ -23,18 +24,20 @@ from ...io.feature_tables import FeatureTable
 from ...io.spec import Guess
 from ...io.tables import normalise_name
 
-# %% ../../../nbs/brain/features/07_table_columns.ipynb #45a300f0
+# %% ../../../nbs/brain/features/07_table_columns.ipynb #f2a9e4ec
 COPY_CORRELATION = 0.995  # a rounded or rescaled copy exceeds this, and no brain measure does
 
 
 def _is_target_copy(values: pd.Series, y: Floats) -> bool:
-    known = pd.DataFrame({"value": values.to_numpy(), "y": y}).dropna()
-    if known["value"].nunique() < 2 or known["y"].nunique() < 2:
+    known = np.array([values.to_numpy(), y])
+    known = known[:, np.isfinite(known).all(0)]
+    value_count, target_count = (len(np.unique(row)) for row in known)
+    if min(value_count, target_count) < 2:
         return False
-    is_coded = 2 * known["value"].nunique() <= len(known) / 2
-    if is_coded and known.groupby("value")["y"].nunique().max() == 1:
+    pair_count = len(np.unique(known[0] + 1j * known[1]))
+    if 4 * value_count <= known.shape[1] and pair_count == value_count:
         return True
-    correlations = [np.corrcoef(each.T)[0, 1] for each in (known, known.rank())]
+    correlations = [np.corrcoef(rows)[0, 1] for rows in (known, rankdata(known, axis=1))]
     return bool(np.abs(correlations).max() > COPY_CORRELATION)
 
 
@@ -67,6 +70,25 @@ def _is_brain_measure(name: str) -> bool:
     return match_name("morphometry", name) or match_name("brain_measure", name)
 
 
+def _find_suspect_columns(X: Floats, y: Floats | None) -> Bools:
+    """The few columns of `X` for which `_find_reason_in_values` may find one."""
+    ordered = np.sort(X, axis=0)
+    distinct_counts = 1 + (ordered[1:] > ordered[:-1]).sum(0)
+    is_suspect = (4 * distinct_counts <= len(X)) | (np.isnan(X).mean(0) > 0.1)
+    is_suspect |= (
+        (distinct_counts == len(X))
+        & (ordered[-1] - ordered[0] < 2 * len(X))
+        & (ordered[0] % 1 == 0)
+    )
+    if y is not None:
+        labels, sizes = np.unique(y, return_counts=True)
+        for rows in (X[y == label] for label in labels[(sizes >= 8) & ~np.isnan(labels)]):
+            is_suspect |= (rows == rows[0]).all(0) | np.isnan(rows).all(0)
+        is_high = np.nan_to_num(X) > ordered[len(X) // 2]  # a monotone copy agrees with the target
+        is_suspect |= np.abs(np.mean(is_high == (y > np.median(y))[:, None], axis=0) - 0.5) > 0.3
+    return np.asarray(is_suspect)
+
+
 def _find_reason_in_values(name: str, values: pd.Series, y: Floats | None) -> str | None:
     if values.nunique() < 2 or values.isna().mean() > 0.5:
         return "constant or mostly missing"
@@ -87,7 +109,7 @@ def _find_reason_in_name(name: str, table: FeatureTable, listed: set[str]) -> st
         return "whole-brain totals, or repeated between tables"
     return None
 
-# %% ../../../nbs/brain/features/07_table_columns.ipynb #02268994
+# %% ../../../nbs/brain/features/07_table_columns.ipynb #1f0ef414
 MIN_EVIDENT_SHARE = 0.8
 MIN_BRAIN_MEASURE_COUNT = 10
 
@@ -128,7 +150,7 @@ def select_columns(
     table: FeatureTable, frame: pd.DataFrame, context: ReadContext, terms: Sequence[str]
 ) -> tuple[list[str], list[Guess]]:
     """The columns of `frame`, the study's rows of `table`, that are features; and the guesses."""
-    names, used = list(table.columns), set(map(normalise_name, context.used_columns))
+    names, used = table.values.columns.tolist(), set(map(normalise_name, context.used_columns))
     listed = set(map(normalise_name, context.table_columns))
     is_one_table = sum(normalise_name(name) in listed for name in names) > len(names) / 2
     reasons = {
@@ -144,12 +166,10 @@ def select_columns(
     names = [name for name in names if _match_terms(name, terms)]
     if taken := [name for name in names if name in stated and normalise_name(name) in used]:
         raise InputError(f"'{taken[0]}' is in `select`, and has another role: choose one.")
-    reasons = {
-        name: None
-        if name in stated or table.columns[name].error and not reasons[name]
-        else reasons[name] or _find_reason_in_values(name, frame[name], context.y)
-        for name in names
-    }
+    reasons = {name: None if name in stated else reasons[name] for name in names}
+    for name in frame.columns[_find_suspect_columns(frame.to_numpy(), context.y)]:
+        if name in reasons and not (reasons[name] or name in stated or name in table.errors):
+            reasons[name] = _find_reason_in_values(name, frame[name], context.y)
     if not terms:
         remaining = [name for name in names if not reasons[name]]
         reasons |= dict.fromkeys(
@@ -162,21 +182,26 @@ def select_columns(
         guesses.append(Guess("features", f"Not features ({reason}): {listing}.", "select"))
     return [name for name in names if not reasons[name]], guesses
 
-# %% ../../../nbs/brain/features/07_table_columns.ipynb #286e7350
+# %% ../../../nbs/brain/features/07_table_columns.ipynb #40a148c6
 MAX_RARE_ZERO_SHARE = 0.02  # with so few zeros, the two readings give nearly the same map
+
+
+def _compute_medians(X: Floats) -> Floats:
+    """The upper median of each column of `X` without its NaN; faster than `np.nanmedian`."""
+    return np.asarray(np.sort(X, axis=0)[np.isfinite(X).sum(0) // 2, np.arange(X.shape[1])])
 
 
 def find_zero_codes(values: pd.DataFrame, zeros: str | None) -> tuple[Bools, list[Guess]]:
     """For each column of `values`, whether 0 means no value; and the guesses."""
     if zeros is not None:
         return np.full(values.shape[1], zeros == "missing"), []
-    is_zero, others = (values == 0).to_numpy(), values.mask(values == 0)
-    deviations = 1.4826 * (others - others.median()).abs().median()
-    is_far = np.asarray(
-        (deviations > 0) & (others.median() > 5 * deviations) & (others.count() >= 5)
-    )
-    is_size = np.array([match_name("morphometry", str(name)) for name in values])
-    is_count = np.asarray((others.fillna(0) % 1 == 0).all())
+    X = values.to_numpy()
+    is_zero, others = X == 0, np.where(X == 0, np.nan, X)
+    median = _compute_medians(others)
+    deviations = 1.4826 * _compute_medians(np.abs(others - median))
+    is_far = (deviations > 0) & (median > 5 * deviations) & (np.isfinite(others).sum(0) >= 5)
+    is_size = np.array([match_name("morphometry", name) for name in values.columns.tolist()])
+    is_count = ~(np.abs(X - X.round()) > 0).any(0)
     patterns = [column.tobytes() if column.any() else None for column in is_zero.T]
     complements = {(~column).tobytes() for column in is_zero.T[is_far]}
     is_evident = is_far & (is_size | [pattern in complements for pattern in patterns])
