@@ -1,10 +1,12 @@
 """The accuracy of arrows, of one connection's estimate, and of the directed and task tests.
 
     python benchmarks/accuracy_directed.py [lags] [skewness] [halves] [connection] [level] [task]
+                                           [power] [scan]
 
-The defaults were chosen on simulation seeds below 100, on the even and odd subjects of abide_series,
-and on the feedback networks of directed_series. The seeds here start at 1000. `lags` needs tigramite,
-which is under the GPL and is no dependency of the package. Real data is found through UMAX_FIC_DATA.
+The defaults were chosen on simulation seeds below 150, on the even and odd subjects of
+abide_series, and on the feedback networks of directed_series. The seeds here start at 1000.
+`lags` needs tigramite, which is under the GPL and is no dependency of the package. Real data is
+found through UMAX_FIC_DATA.
 """
 
 from functools import cache
@@ -264,8 +266,6 @@ def run_task_study(seed, effect):
             "p_value"
         ].item(),
         "any pair in task_effects": tests["q_value"].min(),
-        "one scan, the focused test": estimate_connection(pairs[0], "1 ~ 0:task")["p_value"][0],
-        "one scan, any pair": compute_task_tests(pairs[0], pairs[:1], coef)["q_value"].min(),
     }
     results = {name: value <= 0.05 for name, value in p_values.items()}
     if not effect:
@@ -277,24 +277,33 @@ def run_task_study(seed, effect):
     return results
 
 
+def report_task_studies(effect, study_count, target):
+    seeds = range(1000, 1000 + study_count)
+    for name, rate in pd.DataFrame([run_task_study(s, effect) for s in seeds]).mean().items():
+        label = f"{study_count} studies of 16 real scans with co-activation, effect {effect}"
+        yield f"{label}: {name}", f"{rate:.1%}", target
+
+
 def measure_task():
-    for effect, count in [(0.0, NULL_STUDY_COUNT), (0.15, 60)]:
-        rates = pd.DataFrame(
-            [run_task_study(seed, effect) for seed in range(1000, 1000 + count)]
-        ).mean()
-        for name, rate in rates.items():
-            label = f"{count} studies of 16 real scans with co-activation, effect {effect}: {name}"
-            yield label, f"{rate:.1%}", "at least gPPI's" if effect else "at most 5%"
+    yield from report_task_studies(0.0, NULL_STUDY_COUNT, "at most 5%")
+
+
+def measure_power():
+    yield from report_task_studies(0.15, 60, "at least gPPI's")
+
+
+def measure_scan():
+    p_values = []
+    for seed in range(1000, 1000 + NULL_STUDY_COUNT):
+        rng = np.random.default_rng(seed)
+        pairs = build_lag_pairs(add_task(draw_scans(rng, 1, 8), rng)[0])
+        tests = compute_task_tests(pairs, [pairs], FICGraph().fit(pairs).coef_)
+        focused = estimate_connection(pairs, "1 ~ 0:task")["p_value"][0]
+        p_values.append([focused, tests["q_value"].min()])
+    label = f"{NULL_STUDY_COUNT} single real scans with co-activation: the focused test, any pair"
+    yield label, "{:.1%}, {:.1%}".format(*np.mean(np.array(p_values) <= 0.05, 0)), "at most 5%"
 
 
 if __name__ == "__main__":
-    print_measurements(
-        [
-            measure_lags,
-            measure_skewness,
-            measure_halves,
-            measure_connection,
-            measure_level,
-            measure_task,
-        ]
-    )
+    arrows = [measure_lags, measure_skewness, measure_halves, measure_connection]
+    print_measurements([*arrows, measure_level, measure_task, measure_power, measure_scan])

@@ -353,13 +353,14 @@ def test_prediction_splits_a_long_table_by_id():
 
 @pytest.mark.parametrize("volume_count", [15, 60])
 @pytest.mark.parametrize("convert", [pd.DataFrame, np.array])
-def test_prediction_refuses_an_outlier_cell(convert, volume_count):
+def test_prediction_censors_a_spike(convert, volume_count):
     study = uf.graph_study(TRUTH.sample(200), **FAST_OPTIONS)
     run = TRUTH.sample(volume_count, seed=1)
     assert len(study.predict(convert(run))) == volume_count - 1
     run.iloc[7, 2] = 9999
-    with pytest.raises(uf.InputError, match="9999 in region .* at volume 7"):
-        study.predict(convert(run))
+    predicted = study.predict(convert(run))
+    run.iloc[7] = np.nan
+    pd.testing.assert_frame_equal(predicted, study.predict(convert(run)))
 
 
 def test_prediction_accepts_more_regions_than_volumes():

@@ -50,6 +50,25 @@ def test_the_headline_counts_every_table():
         assert f"{(values <= 0.05).sum()} of {values.count()} {noun}" in study.headline
 
 
+def test_excluded_subjects_are_counted_and_not_named():
+    scans = np.random.default_rng(0).normal(size=(11, 60, 3))
+    series = {f"sub-zq{k}": scan[: 60 if k else 8] for k, scan in enumerate(scans)}
+    study = uf.graph_study(series, **OPTIONS)
+    assert "1 of 11 subjects were left out" in study.headline
+    assert "sub-zq0" in list(study.dropped["left_out"]) and "sub-zq" not in study.report
+
+
+def test_the_report_of_a_diary_has_no_words_of_imaging():
+    rng, names = np.random.default_rng(0), ["sad", "tired", "calm"]
+    index = pd.MultiIndex.from_product([range(12), range(10), range(6)], names=["id", "day", "beep"])
+    diary = pd.DataFrame(rng.integers(1, 8, (720, 3)), index, names).reset_index()
+    table = pd.DataFrame({"id": range(12), "group": ["control", "patient"] * 6})
+    study = uf.graph_study(diary, "sad", participants=table, target="group", **OPTIONS)
+    page = study.report.partition("<main>")[2].partition('<ul class="note">')[0]
+    text = re.sub(r"<code>.*?</code>|<[^>]+>|regions\.tsv", " ", page)
+    assert not re.findall(r".{20}\b(?:region|volume|brain|scan|blood)", text) and "3 items" in text
+
+
 @pytest.mark.parametrize("subject_count", [1, 9])
 def test_a_graph_of_few_people_is_not_exported(subject_count, tmp_path):
     scans = np.random.default_rng(0).normal(size=(subject_count, 60, 3))

@@ -72,3 +72,15 @@ def test_a_task_effect_is_within_its_interval():
     series = TaskSeries.from_inputs(simulate_task_scan(2, 0.8), TASK)
     row = estimate_connection(pairs := build_lag_pairs(series), "B ~ A:go").iloc[0]
     assert 0.3 < row["low"] < 0.8 * pairs.scale[0] / pairs.scale[1] < row["high"]
+
+
+def test_a_study_tests_task_effects_within_and_between_groups():
+    series = {f"sub-{k}": simulate_task_scan(k, 0.8 * (k % 2)) for k in range(20)}
+    table = pd.DataFrame({"participant_id": list(series), "group": ["control", "patient"] * 10})
+    study = uf.graph_study(series, events=TASK, participants=table, target="group", **OPTIONS)
+    assert not study.edges["directed"].any()
+    for tests in (study.task_effects, study.directed_edge_tests):
+        top = tests.nsmallest(1, "p_value").squeeze()
+        assert top[["source", "target", "lag", "condition"]].tolist() == ["A", "B", 0, "go"]
+        assert top["q_value"] < 0.05 and top["effect"] > 0
+    assert "A – B by go" in study.headline and study.connectivity.mean().abs().max() < 0.05

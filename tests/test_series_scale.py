@@ -7,7 +7,7 @@ from numpy.testing import assert_allclose
 
 from umax_fic import InputError
 from umax_fic.brain.series import read_series
-from umax_fic.graphs.lagged_design import check_runs, to_runs
+from umax_fic.graphs.lagged_design import screen_series
 from umax_fic.graphs.series_scale import find_spikes
 from umax_fic.model_selection.screening import screen_table
 
@@ -94,8 +94,8 @@ def test_real_scans_are_accepted(real_data, pattern, subject_count):
     assert len(read_series(real_data / pattern)) == subject_count
 
 
-def test_check_runs_validates_direct_input():
+def test_screen_series_validates_direct_input():
     first, second = make_run(0), make_run(1)
-    check_runs(*to_runs([first, 2 * second + 1000]))
+    screen_series([first, 2 * second + 1000])
     with pytest.raises(InputError, match="Run 2 and Run 1 are on different scales"):
-        check_runs(*to_runs([first, 100 * second]))
+        screen_series([first, 100 * second])

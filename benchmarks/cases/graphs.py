@@ -1,6 +1,7 @@
 """FICGraph, and graphs of many subjects."""
 
 import warnings
+from importlib.util import find_spec
 
 import numpy as np
 import pandas as pd
@@ -45,6 +46,22 @@ def _(size, seed):
     file = real_data() / f"ds000220/sub-{seed % 12 + 1:02d}_timeseries.tsv.gz"
     scan = pd.read_csv(file, sep="\t").iloc[:, 32:]
     return build_glasso_comparison(scan[:108], scan[108:])
+
+
+@case("FICGraph.fit with two lags")
+def time_two_lags(size, seed):
+    from accuracy_directed import compute_two_lag_f1, run_pcmci_plus, simulate_two_lags
+
+    from umax_fic import FICGraph
+
+    scan, arrows = simulate_two_lags(*pick(size, (10, 200), (20, 300), (40, 500)), seed)
+    methods = {"ours": lambda: FICGraph(n_lags=2).fit(scan).granger_}
+    if find_spec("tigramite"):
+        methods["PCMCI+"] = lambda: run_pcmci_plus(scan, 0.01)
+    return {
+        name: lambda fit=fit: f"F1 {compute_two_lag_f1(fit(), arrows):.2f}"
+        for name, fit in methods.items()
+    }
 
 
 @case("FICGraph.fit with a penalty")

@@ -7,7 +7,7 @@ __all__ = ['MIN_CENTERING_PAIRS', 'MAX_UNCENTERED_DISTANCE', 'find_region_indice
            'compute_network_weights', 'select_active_volumes', 'select_active_pairs', 'build_networkx_graph',
            'build_lagged_edge_table', 'GraphEstimate', 'NodewiseGraph']
 
-# %% ../../nbs/graphs/01_base.ipynb #83df141f
+# %% ../../nbs/graphs/01_base.ipynb #1a0a0241
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any, Self
@@ -27,9 +27,9 @@ from .column_blocks import ColumnBlocks
 from umax_fic.graphs.lagged_design import (
     LagPairs,
     build_lag_pairs,
-    check_runs,
     estimate_effective_n,
     get_paired_mask,
+    screen_series,
     to_runs,
 )
 
@@ -139,14 +139,15 @@ class GraphEstimate:
     lag: Floats
     granger: Bools
 
-# %% ../../nbs/graphs/01_base.ipynb #c9c496e2
+# %% ../../nbs/graphs/01_base.ipynb #f3097e41
 class NodewiseGraph(BaseEstimator):
     """A graph in which each region is predicted from its neighbours, now and one volume earlier.
 
     Attributes
     ----------
     regions_, empty_ : list
-        The names of all regions, and of those that were constant or missing and have no edges.
+        The names of all regions, and of those that have no edges because they were constant,
+        missing, or a sum of three or more others.
     instant_, lag_ : array, p x p
         The coefficients for standardised regions, [target, source]. With several lags, `lag_` and
         `granger_` have a p x p block for each, side by side.
@@ -189,9 +190,7 @@ class NodewiseGraph(BaseEstimator):
         self
             The fitted graph.
         """
-        if not isinstance(series, LagPairs):
-            check_runs(*to_runs(series))
-        pairs = series if isinstance(series, LagPairs) else build_lag_pairs(series)
+        pairs = series if isinstance(series, LagPairs) else build_lag_pairs(screen_series(series))
         return self._set_fitted_attributes(pairs, self._estimate_graph(pairs))
 
     def _set_fitted_attributes(self, pairs: LagPairs, estimate: GraphEstimate) -> Self:
@@ -255,8 +254,7 @@ class NodewiseGraph(BaseEstimator):
             Lag pairs by regions.
         """
         check_is_fitted(self)
-        check_runs(*to_runs(series, self.regions_))
-        values = self._predict_unchecked(series)
+        values = self._predict_unchecked(screen_series(series, self.regions_))
         first_run = series[0] if isinstance(series, list | tuple) else series
         if isinstance(first_run, pd.DataFrame):
             return pd.DataFrame(values, columns=self.regions_)[first_run.columns]

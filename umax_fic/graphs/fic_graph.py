@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['select_graph_terms', 'FICGraph']
 
-# %% ../../nbs/graphs/05_fic_graph.ipynb #9b4f536a
+# %% ../../nbs/graphs/05_fic_graph.ipynb #8f3b121d
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any, Self
@@ -29,7 +29,7 @@ from umax_fic.graphs.focus_criterion import (
     shrink_second_moment,
 )
 from .lag_order import select_lag_count
-from .lagged_design import LagPairs, build_lag_pairs, check_runs, to_runs
+from .lagged_design import LagPairs, build_lag_pairs, screen_series
 from .pilot import Moments, Pilot, compute_partial_correlations, fit_pilot
 from .task_effects import compute_task_tests
 from .task_inputs import TaskSeries
@@ -140,7 +140,7 @@ class _FICPredictor(NodewiseGraph):
         """
         return NodewiseGraph.mspe(self._build_dense_graph() if dense else self, series, focus)
 
-# %% ../../nbs/graphs/05_fic_graph.ipynb #90f6023a
+# %% ../../nbs/graphs/05_fic_graph.ipynb #6cb37cfc
 class FICGraph(_FICPredictor):
     """The graph whose nodewise models best estimate a focus.
 
@@ -234,7 +234,7 @@ class FICGraph(_FICPredictor):
         inputs : DataFrame, array or list of them, optional
             Task regressors, volumes x conditions, for all runs or for each. They and their shifted
             copies are in every regression, so a shared response to the task makes no edge.
-            `predict` then gives what the other regions predict, without that response.
+            `predict` does not use them.
 
         Returns
         -------
@@ -242,9 +242,8 @@ class FICGraph(_FICPredictor):
             The fitted graph.
         """
         if not isinstance(series, LagPairs):
-            check_runs(*to_runs(series))
             series = series if inputs is None else TaskSeries.from_inputs(series, inputs)
-            build_pairs = partial(build_lag_pairs, series, None)
+            build_pairs = partial(build_lag_pairs, screen_series(series), None)
             series = build_pairs(select_lag_count(self.n_lags, build_pairs))
         super().fit(series)
         self.task_edges_ = pd.DataFrame()

@@ -4,11 +4,11 @@
 
 # %% auto #0
 __all__ = ['FOLD_COUNT', 'MIN_PAIRS', 'MAX_MISSING_VOLUMES', 'MAX_AUTOCORRELATION_LAG', 'MIN_UNFILTERED_EFFICIENCY',
-           'is_time_index', 'expand_time_index', 'to_runs', 'get_paired_mask', 'check_runs', 'LagPairs',
-           'compute_sort_key', 'align_conditions', 'stack_centred_rows', 'build_lag_pairs', 'split_contiguous_blocks',
+           'is_time_index', 'expand_time_index', 'to_runs', 'get_paired_mask', 'align_conditions', 'screen_series',
+           'LagPairs', 'compute_sort_key', 'stack_centred_rows', 'build_lag_pairs', 'split_contiguous_blocks',
            'estimate_effective_n']
 
-# %% ../../nbs/graphs/00_lagged_design.ipynb #3e832c6d
+# %% ../../nbs/graphs/00_lagged_design.ipynb #1996bdb5
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
@@ -23,7 +23,7 @@ from ..core.errors import InputError
 from .centring_bias import compute_centring_weights, estimate_centring_loss
 from .column_blocks import ColumnBlocks, compute_mean_autocorrelation
 from .rank_deficiency import find_dependencies, restore_directions
-from .series_scale import check_cells, check_run_scales
+from .series_scale import censor_spikes, check_run_scales
 from .task_inputs import TaskSeries, fit_input_coefficients, shift_inputs
 
 FOLD_COUNT, MIN_PAIRS = 5, 20  # cross-validation has at least four pairs in each test block
@@ -106,13 +106,31 @@ def get_paired_mask(run: Floats, lag_count: int = 1) -> Ints:
     retained = np.flatnonzero(~np.isnan(run).all(axis=1))
     return retained[lag_count:][retained[lag_count:] - retained[:-lag_count] == lag_count]
 
-# %% ../../nbs/graphs/00_lagged_design.ipynb #c6a9d7d8
-def check_runs(runs: Sequence[Floats], regions: Sequence[Any]) -> None:
-    """Raise `InputError` if one subject's `runs`, from `to_runs`, have a value on another scale."""
+# %% ../../nbs/graphs/00_lagged_design.ipynb #d028d6a4
+def align_conditions(series: TaskSeries) -> list[Floats]:
+    """For each run of `to_runs(series)`, its conditions by volume, interpolated across gaps."""
+    return [
+        pd.DataFrame(part).interpolate().to_numpy()
+        for run, table in zip(series.runs, series.conditions, strict=True)
+        for part in _split_by_index("`inputs`", table.to_numpy(float), pd.DataFrame(run).index)
+    ]
+
+
+def screen_series(
+    series: Any, regions: Sequence[Any] | None = None
+) -> list[pd.DataFrame] | TaskSeries:
+    """One subject's `series` with its spikes censored. Raises `InputError` for mixed units."""
+    runs, regions = to_runs(series, regions)
     sources = [f"Run {number}" for number in range(1, len(runs) + 1)]
-    for source, run in zip(sources, runs, strict=True):
-        check_cells(source, run, regions)
+    runs = [censor_spikes(source, run) for source, run in zip(sources, runs, strict=True)]
     check_run_scales(sources, runs, regions)
+    frames = [pd.DataFrame(run, columns=regions) for run in runs]
+    if not isinstance(series, TaskSeries):
+        return frames
+    names = series.conditions[0].columns
+    return TaskSeries(
+        frames, [pd.DataFrame(part, columns=names) for part in align_conditions(series)]
+    )
 
 # %% ../../nbs/graphs/00_lagged_design.ipynb #d86c6f90
 @dataclass(frozen=True, repr=False)
@@ -237,16 +255,7 @@ def _pair_runs(
     volumes, weights = X[np.concatenate(retained)], weights[weights.any(axis=1)]
     return LagPairs(Z, time, volumes, regions, mask, center, scale, weights), order
 
-# %% ../../nbs/graphs/00_lagged_design.ipynb #6f45ca03
-def align_conditions(series: TaskSeries) -> list[Floats]:
-    """For each run of `to_runs(series)`, its conditions by volume, interpolated across gaps."""
-    return [
-        pd.DataFrame(part).interpolate().to_numpy()
-        for run, table in zip(series.runs, series.conditions, strict=True)
-        for part in _split_by_index("`inputs`", table.to_numpy(float), pd.DataFrame(run).index)
-    ]
-
-
+# %% ../../nbs/graphs/00_lagged_design.ipynb #cfdb5b4f
 def stack_centred_rows(tables: Sequence[Floats], rows: Sequence[Any]) -> Floats:
     """The `rows` of each of `tables`, centred by table and stacked."""
     parts = [table[index] for table, index in zip(tables, rows, strict=True)]

@@ -4,7 +4,7 @@
 
 # %% auto #0
 __all__ = ['MAX_RUN_RATIO', 'MAX_REGION_RATIO', 'MIN_VOLUME_COUNT', 'SCREEN_ROW_COUNT', 'SAFE_RANGE_RATIO', 'MAX_RANGE_RATIO',
-           'find_spikes', 'check_cells', 'censor_spikes', 'check_run_scales']
+           'find_spikes', 'censor_spikes', 'check_run_scales']
 
 # %% ../../nbs/graphs/08_series_scale.ipynb #7103e2ab
 import warnings
@@ -20,7 +20,7 @@ from ..model_selection.screening import SUSPECT_CODES, screen_table
 MAX_RUN_RATIO, MAX_REGION_RATIO = 4, 20  # larger ratios of SDs imply different units
 MIN_VOLUME_COUNT = 10  # fewer volumes give no usable scale
 
-# %% ../../nbs/graphs/08_series_scale.ipynb #a30e7653
+# %% ../../nbs/graphs/08_series_scale.ipynb #adc5e440
 SCREEN_ROW_COUNT = 100  # enough for an interquartile range within 30%
 SAFE_RANGE_RATIO = 8  # of the range to the interquartile range; the rule's limit is near 14
 MAX_RANGE_RATIO = 100  # no rating on a scale of 0 to 100 exceeds this
@@ -47,12 +47,6 @@ def find_spikes(run: Floats) -> Bools:
             break
         is_spike[rows & ~is_spike], values = is_off_scale, values[~is_off_scale]
     return is_spike
-
-
-def check_cells(source: str, run: Floats, regions: Sequence[object]) -> None:
-    """Raise `InputError` if `run`, named `source`, has a spike in one of its `regions`."""
-    for volume in np.flatnonzero(find_spikes(run))[:1]:
-        raise InputError(f"{source} has a value on another scale at volume {volume}. Censor it.")
 
 
 def censor_spikes(source: str, run: Floats) -> Floats:

@@ -18,7 +18,7 @@ from ..core.arrays import Floats
 from .direction import split_units
 from .lagged_design import LagPairs, estimate_effective_n
 
-# %% ../../nbs/graphs/24_task_effects.ipynb #57dd2846
+# %% ../../nbs/graphs/24_task_effects.ipynb #fe909360
 _PAIRS_PER_TERM = 4  # effective pairs of one subject, for each term taken from the graph
 _RIDGE = 1e-6  # of a column's variance; a source's terms may already be among the graph's
 
@@ -29,7 +29,6 @@ def _fit_products(
     basis: Floats,
     first_lag: int,
     unit_starts: Sequence[int],
-    efficiency: float,
 ) -> tuple[Floats, Floats]:
     """Conditions x lags from `first_lag` x sources: the products' coefficients and their errors."""
     n, u = len(pairs.Z), pairs.conditions.to_numpy()[:, :, None]
@@ -49,7 +48,7 @@ def _fit_products(
     residuals = (y - W @ coef) / (1 - leverage).clip(0.05)
     influence = np.add.reduceat(weights * residuals, unit_starts, 1)
     shape = len(x), u.shape[1], sources.shape[2]
-    variance = np.mean(residuals**2, axis=1) * np.sum(weights**2, axis=1) / efficiency
+    variance = np.mean(residuals**2, axis=1) * np.sum(weights**2, axis=1)
     estimates = coef[:, :, 0], np.sqrt(np.maximum(np.sum(influence**2, axis=1), variance))
     coef, se = (v[:, : products.shape[2]].reshape(shape).transpose(1, 2, 0) for v in estimates)
     return coef, se
@@ -71,7 +70,7 @@ def estimate_task_effects(pairs: LagPairs, coef: Floats) -> tuple[Floats, Floats
         terms = np.argsort(-size)[: min(term_count, np.count_nonzero(size))]
         for first_lag, lags in [(0, slice(0, 1)), (1, slice(1, None))]:
             basis = pairs.Z[:, terms[blocks.lags[terms] >= first_lag]]
-            fit = np.array(_fit_products(pairs, target, basis, first_lag, starts, n / len(pairs.Z)))
+            fit = np.array(_fit_products(pairs, target, basis, first_lag, starts))
             rows = results[:, :, lags, indices[target]]
             rows[..., indices] = fit[:, :, : rows.shape[2]]
     results[:, ~pairs.conditions.any().to_numpy()] = np.nan

@@ -5,7 +5,8 @@
 # %% auto #0
 __all__ = ['Runs', 'Omissions', 'StudyData', 'build_study_data', 'remove_task_response']
 
-# %% ../../../nbs/studies/graph/13_data.ipynb #6ab1a3b2
+# %% ../../../nbs/studies/graph/13_data.ipynb #8138b94c
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import partial
 
@@ -23,7 +24,7 @@ from .plan import GraphPlan
 Runs = list[pd.DataFrame] | TaskSeries
 Omissions = list[tuple[str, str]]  # what a stage left out, and why
 
-# %% ../../../nbs/studies/graph/13_data.ipynb #5b47b929
+# %% ../../../nbs/studies/graph/13_data.ipynb #109dd817
 @dataclass(frozen=True, repr=False)
 class StudyData:
     """The series of a study, as runs and as lag pairs."""
@@ -39,24 +40,18 @@ class StudyData:
         return self.pooled.blocks.lag_count
 
 
-def _select_runs(series: Series, visit: str | None = None) -> Runs:
-    labels = series.visits or [""] * len(series.runs)
-    indices = [index for index, label in enumerate(labels) if visit in (None, label)]
+def _select_runs(series: Series, indices: Sequence[int]) -> Runs:
     runs = [series.runs[index] for index in indices]
-    return (
-        TaskSeries(runs, [series.inputs[index] for index in indices])
-        if getattr(series, "inputs", ())
-        else runs
-    )
+    return TaskSeries(runs, [series.inputs[index] for index in indices]) if series.inputs else runs
 
 
 def build_study_data(config: GraphConfig, plan: GraphPlan) -> StudyData:
     """The lag pairs of `plan`, with the `n_lags` and `n_subject_graphs` of `config`."""
-    subjects = {each.subject: _select_runs(each) for each in plan.series}
+    subjects = {each.subject: _select_runs(each, range(len(each.runs))) for each in plan.series}
     scans = {
-        (each.subject, visit): _select_runs(each, visit)
+        (each.subject, visit): _select_runs(each, indices)
         for each in plan.series
-        for visit in each.split_visits()
+        for visit, indices in each.get_visit_indices().items()
     }
     count, first = len(subjects), next(iter(subjects))
     build_pairs = partial(build_pooled_pairs, subjects if count > 1 else subjects[first], None)

@@ -27,7 +27,7 @@ from .narrative import GraphSummary
 from .plan import GraphPlan, plan_graph_study
 from .result import EXCLUDED, NO_SERIES, GraphStudy
 
-# %% ../../../nbs/studies/graph/06_pipeline.ipynb #77ecadd2
+# %% ../../../nbs/studies/graph/06_pipeline.ipynb #0fe5cba5
 def _summarise_groups(
     config: GraphConfig, design: StudyDesign, edges: pd.DataFrame
 ) -> dict[str, Any] | None:
@@ -46,14 +46,14 @@ def _summarise_data(plan: GraphPlan, data: StudyData) -> dict[str, Any]:
         "n_regions": len(data.pooled.regions),
         "n_pairs": len(data.pooled.Z),
         "n_subjects": len(plan.series),
-        "n_excluded_subjects": len(getattr(plan, "dropped_subjects", [])),
+        "n_excluded_subjects": len(plan.dropped_subjects),
         "n_absent_subjects": sum(reason == NO_SERIES for _, reason in plan.design.dropped),
         "n_informative_subjects": model.count_informative_subjects() if model else 0,
         "n_subject_graphs": len(data.sample),
         "n_runs": sum(len(each.runs) for each in plan.series),
         "n_lags": data.lag_count,
         "conditions": list(data.pooled.conditions),
-        "is_diary": getattr(plan, "is_diary", False),
+        "is_diary": plan.is_diary,
         "is_rank_restored": data.pooled.restored_moment is not None,
         "has_short_runs": data.pooled.has_centring_bias,
         "focus": list(plan.focus.regions) if plan.focus else [],
@@ -87,7 +87,7 @@ def _build_model_arrays(graph: FICGraph) -> dict[str, Floats]:
     model = {"instant": instant, "lag": lag, "center": graph.center_, "scale": graph.scale_}
     return model | {"center_runs": np.array(True), "dense": graph.dense_coef_}
 
-# %% ../../../nbs/studies/graph/06_pipeline.ipynb #e15ecee5
+# %% ../../../nbs/studies/graph/06_pipeline.ipynb #46f7b75b
 @accept_config_fields(GraphConfig)
 def graph_study(config: GraphConfig) -> GraphStudy:
     plan = plan_graph_study(config)
@@ -105,10 +105,7 @@ def graph_study(config: GraphConfig) -> GraphStudy:
         task_effects = compute_task_tests(pairs, list(data.subject_pairs.values()), graph.coef_)
     tests = scan_stages.run_target_tests(config, plan.design, graph, data, regions.table)
 
-    dropped = [
-        (subject, f"{reason}: {EXCLUDED}")
-        for subject, reason in getattr(plan, "dropped_subjects", [])
-    ]
+    dropped = [(subject, f"{reason}: {EXCLUDED}") for subject, reason in plan.dropped_subjects]
     dropped += plan.design.dropped
     dropped += [
         row for stage in (subject_edges, comparison, edges, regions) for row in stage.omissions
@@ -132,6 +129,6 @@ def graph_study(config: GraphConfig) -> GraphStudy:
         directed_edge_tests=tests.directed_edge_tests,
         task_effects=task_effects,
         connection=connection,
-        guesses=pd.DataFrame(list(map(vars, getattr(plan, "guesses", [])))),
+        guesses=pd.DataFrame(list(map(vars, plan.guesses))),
         **vars(scan_stages.measure_scans(config, data)),
     )

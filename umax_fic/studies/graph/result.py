@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['NO_SERIES', 'NOT_TESTED', 'EXCLUDED', 'GraphStudy']
 
-# %% ../../../nbs/studies/graph/05_result.ipynb #78b51f94
+# %% ../../../nbs/studies/graph/05_result.ipynb #a9018529
 import os
 import re
 from collections.abc import Mapping
@@ -23,7 +23,6 @@ from ...core.errors import InputError
 from ...core.messages import format_truncated_list
 from ...graphs.base import MIN_CENTERING_PAIRS, NodewiseGraph, build_networkx_graph
 from ...graphs.lagged_design import MIN_PAIRS, get_paired_mask, to_runs
-from ...graphs.series_scale import check_cells
 from ...io.result_store import SavedResult
 from .disclosure import remove_small_statistics
 from umax_fic.studies.graph.narrative import (
@@ -65,7 +64,10 @@ class _TrainingMeanGraph(NodewiseGraph):
         Z = np.nan_to_num(X - shift)
         return np.asarray(shift + Z[time] @ self.instant_.T + Z[time - 1] @ self.lag_.T)
 
-# %% ../../../nbs/studies/graph/05_result.ipynb #dd1d3e9f
+# %% ../../../nbs/studies/graph/05_result.ipynb #480380a8
+_COLUMN_OPTIONS = tuple(f"{name}_column" for name in "subject visit run time day beep".split())
+
+
 def _select_regions(run: pd.DataFrame, names: list[str]) -> pd.DataFrame:
     columns = list(map(str, run))
     is_numbered = columns in ([str(k + first) for k in range(len(names))] for first in (0, 1))
@@ -78,18 +80,21 @@ def _select_regions(run: pd.DataFrame, names: list[str]) -> pd.DataFrame:
     return run[names]
 
 
-def _read_new_runs(series: Any, names: list[str], options: Any) -> dict[str, list[pd.DataFrame]]:
-    """Each subject's checked runs, with the columns `names`. `options` are for `read_series`."""
+def _read_new_runs(
+    series: Any, names: list[str], columns: Mapping[str, str], options: Any
+) -> dict[str, list[pd.DataFrame]]:
+    """Each subject's checked runs, with the columns `names`.
+
+    `options` are for `read_series`, and so are the study's index `columns`, which they override.
+    """
     is_matrix = isinstance(series, pd.DataFrame | np.ndarray) and series.shape[1:] == (len(names),)
     is_matrix |= isinstance(series, pd.DataFrame) and len(series) <= MIN_PAIRS
     if is_matrix and not options:
         frame = _select_regions(pd.DataFrame(series), names)
         runs, options = to_runs(frame)[0], {"orientation": "volumes-by-regions"}
         if sum(len(get_paired_mask(run)) for run in runs) < MIN_PAIRS:
-            for run in runs:
-                check_cells("`series`", run, names)
             return {"": [frame]}
-    subjects = read_series(series, **options)
+    subjects = read_series(series, **(options if is_matrix else {**columns, **options}))
     return {each.subject: [_select_regions(run, names) for run in each.runs] for each in subjects}
 
 # %% ../../../nbs/studies/graph/05_result.ipynb #e2100730
@@ -104,11 +109,19 @@ def _restore_connectivity(table: pd.DataFrame, metrics: pd.DataFrame) -> pd.Data
     )
     return pd.DataFrame(table.iloc[:, 1:].to_numpy().T, index, pd.Index(table.iloc[:, 0]))
 
-# %% ../../../nbs/studies/graph/05_result.ipynb #95de27d4
+# %% ../../../nbs/studies/graph/05_result.ipynb #64f25843
 NO_SERIES, NOT_TESTED = "in the table, but has no series", "pooled, but left out of the group test"
 EXCLUDED = "left out of the study"
 _PUBLIC_PARAMETERS = ("focus_weight", "n_factors", "baselines", "n_boot", "seed")
-_PUBLIC_PARAMETERS += ("n_lags", "direction", "connection", "penalty", "rule", "protected")
+_PUBLIC_PARAMETERS += (
+    "n_lags",
+    "direction",
+    "connection",
+    "penalty",
+    "rule",
+    "protected",
+    *_COLUMN_OPTIONS,
+)
 
 
 def _anonymize_summary(summary: GraphSummary) -> GraphSummary:
@@ -142,7 +155,7 @@ def _restore_graph(
     graph.center_, graph.scale_ = model["center"], model["scale"]
     return graph
 
-# %% ../../../nbs/studies/graph/05_result.ipynb #ae944295
+# %% ../../../nbs/studies/graph/05_result.ipynb #c4fd6838
 @dataclass(frozen=True, repr=False, eq=False)
 class _GraphData(GraphPlots):
     """The fields of a `GraphStudy`, and the graph that they define."""
@@ -201,7 +214,9 @@ class _GraphData(GraphPlots):
             A row per lag pair and a column per region.
         """
         graph = _restore_graph(self.model, self.regions, dense)
-        subjects = _read_new_runs(series, graph.regions_, reading)
+        parameters = self.summary.get("parameters", {})
+        columns = {name: parameters[name] for name in _COLUMN_OPTIONS if parameters.get(name)}
+        subjects = _read_new_runs(series, graph.regions_, columns, reading)
         frames: Any = {subject: graph.predict(runs) for subject, runs in subjects.items()}
         return pd.concat(frames, names=["subject"]) if len(frames) > 1 else frames.popitem()[1]
 
