@@ -45,7 +45,7 @@ website:
           - validation/22_stability.ipynb
           - validation/21_significance.ipynb
           - validation/24_sequential_test.ipynb
-          - unambiguous/10_exclusion_margin.ipynb
+          - unambiguous/10_focal_posterior.ipynb
           - unambiguous/11_region_certificates.ipynb
       - section: IV. Focused model selection
         contents:

@@ -1,13 +1,12 @@
 """How often region certificates find planted regions, and how often they pass false ones.
 
     python benchmarks/accuracy_certificates.py [--repeats 100] [--seed 1000] [--lesions]
-        [--null permutation] [--match TEXT]
+        [--match TEXT]
 
-The images are simulated: 150 subjects, 48 x 48 pixels of smooth noise, in 64 square regions. A
-certificate is false if its regions hold no planted pixel of its sign. With --lesions the images are
-300 of SOOP's real lesion maps at 5 mm, in cubes of 25 mm, and only the phenotype is simulated.
---null permutation replaces the wild bootstrap with permutations, for comparison. --match selects
-the scenarios whose name contains TEXT.
+The images are simulated: 150 subjects and 48 x 48 pixels of smooth noise. A certificate is false if
+its set holds no planted pixel of its sign. With --lesions the images are 300 of SOOP's real lesion
+maps at 5 mm, and only the phenotype is simulated. --match selects the scenarios whose name contains
+TEXT.
 """
 
 import argparse
@@ -16,21 +15,21 @@ import numpy as np
 import pandas as pd
 from harness import real_data
 from scipy.ndimage import gaussian_filter
-from scipy.stats import zscore
+from scipy.spatial import KDTree
 
 from umax_fic.brain.features.volume import VolumeReader
 from umax_fic.model_selection.targets import BINARY, CONTINUOUS
+from umax_fic.unambiguous.candidates import build_candidates, build_neighbourhood_atoms
+from umax_fic.unambiguous.dictionaries import build_gaussian_atoms
 from umax_fic.unambiguous.region_certificates import certify_regions
 from umax_fic.validation.cohort_arrays import CohortArrays
-from umax_fic.validation.significance import draw_permuted_targets
-from umax_fic.validation.wild_bootstrap import draw_wild_targets
+from umax_fic.validation.wild_bootstrap import build_association_problem
 
-IMAGE_SIZE, TILE_SIZE, SUBJECT_COUNT = 48, 6, 150
-# Each blob is (row, column, sign). The regions' borders lie at 5.5, 11.5, 17.5 and so on.
+IMAGE_SIZE, SUBJECT_COUNT, DRAW_COUNT = 48, 150, 199
+# Each blob is (row, column, sign).
 SCENARIOS = {
     "pure noise": ([], 0.0),
-    "one blob inside a region": ([(14.5, 14.5, 1)], 0.3),
-    "one blob on a corner of four": ([(17.5, 17.5, 1)], 0.3),
+    "one blob": ([(14.5, 14.5, 1)], 0.3),
     "one weak blob": ([(14.5, 17.5, 1)], 0.12),
     "three blobs": ([(8.5, 8.5, 1), (35.5, 14.5, -1), (23.5, 35.5, 1)], 0.6),
     "three blobs, two classes": ([(8.5, 8.5, 1), (35.5, 14.5, -1), (23.5, 35.5, 1)], 0.7),
@@ -44,16 +43,13 @@ SCENARIOS = {
     "age drives the images and two classes": ([], 0.0),
     "age drives the images and a number, along a curve": ([], 0.0),
 }
-NULLS = {
-    "wild": draw_wild_targets,
-    "permutation": lambda arrays, A, *args: draw_permuted_targets(arrays, *args),
-}
 
 
-def build_tile_regions(coordinates, size):
-    """Square or cubic regions, and the pairs of them that share a side."""
-    cells, labels = np.unique(coordinates // size, axis=0, return_inverse=True)
-    return labels + 1, np.argwhere(np.abs(cells[:, None] - cells).sum(2) == 1) + 1
+def build_dictionaries(coordinates, spacing):
+    """Each pixel with its neighbours, and Gaussian atoms that are two pixels wide."""
+    pairs = KDTree(coordinates).query_pairs(1.01 * spacing, output_type="ndarray")
+    neighbourhoods = build_neighbourhood_atoms(pairs, len(coordinates))
+    return [neighbourhoods, build_gaussian_atoms(coordinates, 2 * spacing)]
 
 
 def simulate_scenario(scenario, rng):
@@ -118,22 +114,19 @@ def simulate_phenotype(A, planted, explained, noise):
     return np.sqrt(explained) * signal / signal.std() + np.sqrt(1 - explained) * noise
 
 
-def run_trial(arrays, labels, neighbours, planted, rng, null):
-    """The share of blobs found, whether anything false passed, and the sizes of the unions."""
-    fold = arrays.build_fold()
-    A, b = fold.A, fold.b
-    permuted = zscore(NULLS[null](arrays, A, 39, rng.integers(2**31)), axis=1)
-    claims = certify_regions(A, b, b @ A, labels, neighbours, permuted=permuted)
+def run_trial(arrays, dictionaries, planted, rng):
+    """The share of blobs found, whether anything false passed, and the sizes of the sets."""
+    matrix, b, null_targets, count = build_association_problem(
+        arrays, DRAW_COUNT, rng.integers(2**31)
+    )
+    candidates = build_candidates(matrix, dictionaries)
+    claims, _ = certify_regions(candidates, b, null_targets, degrees_of_freedom=count)
     certified = [claim for claim in claims if claim.certified]
     hits = np.array(
-        [
-            [np.any(blob[np.isin(labels, claim.regions)] == claim.sign) for blob in planted]
-            for claim in certified
-        ],
-        bool,
+        [[claim.sign in blob[claim.features] for blob in planted] for claim in certified], bool
     ).reshape(len(certified), len(planted))
     power = hits.any(0).mean() if planted else np.nan
-    return power, not hits.any(1).all(), [len(claim.regions) for claim in certified]
+    return power, not hits.any(1).all(), [len(claim.features) for claim in certified]
 
 
 def print_row(name, trials):
@@ -151,11 +144,7 @@ def run_simulated_images(options):
         for repeat in range(options.repeats):
             rng = np.random.default_rng([options.seed, k, repeat])
             arrays, coordinates, planted = simulate_scenario(scenario, rng)
-            trials.append(
-                run_trial(
-                    arrays, *build_tile_regions(coordinates, TILE_SIZE), planted, rng, options.null
-                )
-            )
+            trials.append(run_trial(arrays, build_dictionaries(coordinates, 1), planted, rng))
         print_row(scenario, trials)
 
 
@@ -180,7 +169,7 @@ def run_lesion_maps(options):
         )
     )
     coordinates, common = cohort.space.grid.coordinates, np.flatnonzero(cohort.X.mean(0) > 0.05)
-    regions = build_tile_regions(coordinates, 25)
+    dictionaries = build_dictionaries(coordinates, 5)
     scenarios = {
         "pure noise": 0,
         "one blob": 1,
@@ -204,7 +193,7 @@ def run_lesion_maps(options):
                 else CohortArrays(A, b, CONTINUOUS)
             )
             arrays = simulate_size_study(A, b) if "size" in name else arrays
-            trials.append(run_trial(arrays, *regions, planted, rng, options.null))
+            trials.append(run_trial(arrays, dictionaries, planted, rng))
         print_row(f"lesion maps, {name}", trials)
 
 
@@ -213,10 +202,9 @@ def main():
     parser.add_argument("--repeats", type=int, default=100)
     parser.add_argument("--seed", type=int, default=1000)
     parser.add_argument("--lesions", action="store_true")
-    parser.add_argument("--null", choices=NULLS, default="wild")
     parser.add_argument("--match", default="")
     options = parser.parse_args()
-    print("| Scene | Planted blobs found | Studies with a false certificate | Regions in a union |")
+    print("| Scene | Planted blobs found | Studies with a false certificate | Mean set size |")
     print("|---|---|---|---|")
     (run_lesion_maps if options.lesions else run_simulated_images)(options)
 

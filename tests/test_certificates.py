@@ -1,162 +1,151 @@
-"""Exclusion margins against CVXPY, and region certificates against planted truth."""
+"""Certified sets, the focal Bayes factor and the significant pattern, against planted truth."""
 
-import cvxpy as cp
+from dataclasses import replace
+from functools import partial
+
+import nibabel as nib
 import numpy as np
+import pandas as pd
 import pytest
-from scipy.ndimage import gaussian_filter1d
+import statsmodels.api as sm
+from scipy.ndimage import gaussian_filter, gaussian_filter1d
 from scipy.stats import zscore
 
-from umax_fic import InputError
-from umax_fic.solvers.elastic_net import solve_lasso_path
-from umax_fic.unambiguous.exclusion_margin import compute_exclusion_margin, iterate_margin_solvers
+import umax_fic as uf
+from umax_fic.brain.features.surface import SurfaceSpace
+from umax_fic.model_selection.targets import CONTINUOUS
+from umax_fic.solvers.column_products import DenseMatrix
+from umax_fic.studies.biomarker.extents import measure_features
+from umax_fic.studies.biomarker.locations import compute_significant_pattern
+from umax_fic.unambiguous.candidates import build_candidates
 from umax_fic.unambiguous.region_certificates import certify_regions
+from umax_fic.validation.cohort_arrays import CohortArrays
+from umax_fic.validation.wild_bootstrap import build_association_problem
 
-LABELS, ADJACENT_PAIRS = np.arange(160) // 8 + 1, [(k, k + 1) for k in range(1, 20)]
-
-
-def compute_reference_margin(A, b, c, penalty):
-    anchor, x = solve_lasso_path(A, b, penalty, tol=1e-10)[0].x, cp.Variable(len(c))
-    fit_constraint = cp.norm(A @ x - b) <= np.linalg.norm(A @ anchor - b)
-    problem = cp.Problem(
-        cp.Minimize(cp.norm(x, 1)), [fit_constraint, np.sign(c @ anchor) * c @ x <= 0]
-    )
-    return problem.solve(solver="CLARABEL") / np.abs(anchor).sum() - 1
+QUICK = dict(baselines=False, folds=2, inner_folds=2, repeats=1, resamples=0, progress=False)
 
 
-def compute_reference_deviance(A, b, g, penalty):
-    x = cp.Variable(len(g))
-    objective = cp.Minimize(cp.sum_squares(A @ x - b) + 2 * penalty * cp.norm(x, 1))
-    restricted, full = (cp.Problem(objective, constraints) for constraints in ([g @ x <= 0], []))
-    return restricted.solve(solver="CLARABEL") - full.solve(solver="CLARABEL")
-
-
-@pytest.mark.parametrize("kind", ["normal", "sparse", "duplicated"])
-@pytest.mark.parametrize("shape", [(20, 60), (30, 8), (8, 40)])
-def test_margins_match_cvxpy_in_any_units(shape, kind):
-    rng, (m, n) = np.random.default_rng(shape), shape
-    A = 1.0 * (rng.random(shape) < 0.3) if kind == "sparse" else rng.normal(size=shape)
-    if kind == "duplicated":
-        A[:, n // 2 :] = A[:, : n // 2]
-    b = A[:, :2].sum(1) + 0.4 * rng.normal(size=m)
-    penalty = rng.uniform(0.02, 0.5) * np.abs(b @ A).max()
-    for c in [1.0 * (np.arange(n) < 2), np.ones(n), rng.normal(size=n)]:
-        expected = pytest.approx(compute_reference_margin(A, b, c, penalty), rel=1e-4, abs=1e-4)
-        assert compute_exclusion_margin(A, b, c, penalty) == expected
-        assert compute_exclusion_margin(1e6 * A, 1e-6 * b, -1e-3 * c, penalty) == expected
-    (solver,) = iterate_margin_solvers(A, b[None], penalty)
-    g = np.sign(c @ solver.anchor) * c
-    expected = pytest.approx(compute_reference_deviance(A, b, g, penalty), rel=1e-4, abs=1e-4)
-    assert solver.compute_deviance(g) == expected
-
-
-def test_substitute_outside_working_set_is_found():
-    """Two voxels that are each unrelated to b add up to the excluded one."""
-    rng = np.random.default_rng(0)
-    A = 0.2 * rng.normal(size=(12, 1300))
-    A[:, 0], nuisance = rng.normal(size=12), rng.normal(size=12)
-    b = A[:, 0] + 0.05 * rng.normal(size=12)
-    c, penalty = np.eye(1300)[0], 0.02 * b @ b
-    r = b - A @ solve_lasso_path(A, b, penalty)[0].x
-    nuisance, half = (v - r * (r @ v) / (r @ r) for v in (nuisance, A[:, 0]))
-    A[:, 1], A[:, 2] = half + nuisance, half - nuisance
-    (solver,) = iterate_margin_solvers(A, b[None], penalty)
-    expected = compute_reference_margin(A, b, c, penalty)
-    assert solver.compute_margin(c) == pytest.approx(expected, rel=1e-4)
-    deviance = solver.compute_deviance(c)
-    assert deviance == pytest.approx(compute_reference_deviance(A, b, c, penalty), rel=1e-4)
-    assert solver.bound_deviance(c[solver.working_set], 0) > 1.01 * deviance
-
-
-def test_batched_anchors_match_full_lasso():
-    rng = np.random.default_rng(0)
-    A, targets = rng.normal(size=(20, 4000)), rng.normal(size=(23, 20))
-    for b, solver in zip(targets, iterate_margin_solvers(A, targets, 3.0), strict=True):
-        assert solver.anchor == pytest.approx(solve_lasso_path(A, b, 3.0)[0].x, abs=1e-3)
-
-
-def make_cohort(seed, strength=1.0):
+def simulate_arrays(seed, strength=1.0, feature_count=60):
     rng = np.random.default_rng(seed)
-    A = gaussian_filter1d(rng.normal(size=(80, 160)), 2, axis=1, mode="wrap")
-    A = (A - A.mean(0)) / A.std(0)
-    b = strength * (A[:, 43] - A[:, 115]) + 0.7 * rng.normal(size=80)
-    b -= b.mean()
-    permuted = np.array([rng.permutation(b) for _ in range(39)])
-    return dict(A=A, b=b, c=b @ A, labels=LABELS, neighbours=ADJACENT_PAIRS, permuted=permuted)
+    X = zscore(gaussian_filter1d(rng.normal(size=(80, feature_count)), 1.5, axis=1, mode="wrap"))
+    y = strength * (X[:, 13] - X[:, 45]) + 0.7 * rng.normal(size=80)
+    return CohortArrays(X, y, CONTINUOUS)
 
 
-def get_certified_unions(**arguments):
-    return {
-        (result.regions, result.sign) for result in certify_regions(**arguments) if result.certified
+def find_evidence(arrays, **options):
+    matrix, b, null_targets, count = build_association_problem(arrays, 39)
+    candidates = build_candidates(matrix)
+    return certify_regions(candidates, b, null_targets, degrees_of_freedom=count, **options)
+
+
+def list_certified(arrays):
+    return [claim for claim in find_evidence(arrays).certificates if claim.certified]
+
+
+def test_sets_hold_the_planted_features_in_any_order_and_units():
+    arrays, order = simulate_arrays(0), np.random.default_rng(0).permutation(60)
+    changed = replace(arrays, X=1e4 * arrays.X[:, order] + 3, y=1e-5 * arrays.y)
+    for cohort, columns in [(arrays, np.arange(60)), (changed, order)]:
+        found = {claim.sign: set(columns[claim.features]) for claim in list_certified(cohort)}
+        assert 13 in found[1] and 45 in found[-1] and len(found[1] | found[-1]) <= 5
+
+
+def test_sets_cover_weak_effects_at_their_stated_rate():
+    claims = [claim for seed in range(30) for claim in list_certified(simulate_arrays(seed, 0.45))]
+    is_true = [(13 if claim.sign > 0 else 45) in claim.features for claim in claims]
+    assert len(claims) > 40 and np.mean(is_true) >= 0.93
+    assert 1 < np.median([len(claim.features) for claim in claims]) <= 4
+
+
+def test_noise_is_rarely_certified():
+    assert sum(bool(list_certified(simulate_arrays(seed, 0))) for seed in range(100)) <= 8
+
+
+def test_diffuse_effect_gets_no_claim():
+    for seed in range(5):
+        arrays, rng = simulate_arrays(seed, 0), np.random.default_rng([seed, 1])
+        y = arrays.y + 2 * zscore(arrays.X @ rng.normal(size=60))
+        evidence = find_evidence(replace(arrays, y=y))
+        assert evidence.is_diffuse and not evidence.certificates
+
+
+def test_repeated_scans_add_no_evidence():
+    arrays, rows = simulate_arrays(0), np.repeat(np.arange(80), np.arange(80) % 3 + 1)
+    repeated = CohortArrays(arrays.X[rows], arrays.y[rows], CONTINUOUS, groups=rows)
+    once, several = (find_evidence(item).focal_log_bayes_factor for item in (arrays, repeated))
+    assert once > 5 and several == pytest.approx(once, abs=1)
+
+
+def test_effect_within_subjects_is_found_under_large_subject_offsets():
+    arrays, groups = simulate_arrays(0), np.arange(80) // 2
+    offsets = 10 * np.random.default_rng(1).normal(size=(40, 60))[groups]
+    claims = list_certified(replace(arrays, X=arrays.X + offsets, groups=groups))
+    assert sorted(claim.features[0] for claim in claims) == pytest.approx([13, 45], abs=1)
+
+
+@pytest.mark.parametrize("feature_count", [1, 2, 3])
+def test_noise_free_target_of_very_few_features(feature_count):
+    X = np.random.default_rng(0).normal(size=(30, feature_count))
+    (claim,) = list_certified(CohortArrays(X, -X[:, -1], CONTINUOUS))
+    assert (claim.features.tolist(), claim.sign) == ([feature_count - 1], -1)
+
+
+def test_significant_pattern_is_the_partial_correlation():
+    arrays, age = simulate_arrays(0), np.arange(80) % 2
+    arrays = replace(arrays, y=arrays.y + 3 * age, confounds=pd.DataFrame({"age": age}))
+    pattern = compute_significant_pattern(build_association_problem(arrays, 99), 0.05)
+    t = sm.OLS(arrays.y, sm.add_constant(np.c_[age, arrays.X[:, 45]])).fit().tvalues[-1]
+    assert pattern[45] == pytest.approx(t / np.sqrt(t**2 + 77), abs=1e-4)
+    assert pattern[13] > 0 and not pattern[20:38].any()
+
+
+@pytest.mark.parametrize("level", [0.01, 5])
+def test_unreachable_level_is_an_error(level):
+    candidates = build_candidates(DenseMatrix(np.eye(3) - 1 / 3))
+    with pytest.raises(uf.InputError, match=f"`level={level:g}`.*39 rows"):
+        certify_regions(candidates, np.ones(3), np.ones((39, 3)), degrees_of_freedom=2, level=level)
+
+
+def test_vertex_areas_add_up_to_the_mesh():
+    space = object.__new__(SurfaceSpace)
+    corners = np.array([[0, 0, 0], [30, 0, 0], [0, 20, 0], [30, 20, 0.0]])
+    vars(space).update(coordinates=corners, faces=np.array([[0, 1, 2], [1, 3, 2]]))
+    vars(space)["mask"] = np.ones(4, bool)
+    areas, unit = measure_features(space)
+    assert unit == "cm²" and areas == pytest.approx([1, 2, 2, 1])
+
+
+def run_volume_study(weights, **options):
+    rng = np.random.default_rng(0)
+    volumes = gaussian_filter(rng.normal(size=(*weights.shape, 120)), (0.7, 0.7, 0.7, 0))
+    signal = zscore(np.tensordot(weights, volumes, 3))
+    ids = [f"sub-{index:03}" for index in range(120)]
+    table = pd.DataFrame({"participant_id": ids, "outcome": 2 * signal + rng.normal(size=120)})
+    to_image = partial(nib.Nifti1Image, affine=np.diag([10.0, 10, 10, 1]))
+    if "atlas" in options:
+        options["atlas"] = to_image(options["atlas"])
+    images = to_image(np.float32(volumes))
+    return uf.biomarker_study(table, images, target="outcome", **QUICK, **options)
+
+
+def test_single_voxel_is_certified_and_saved_with_its_size_and_region():
+    weights, atlas = np.zeros((6, 6, 4)), np.ones((6, 6, 4), np.int16)
+    weights[4, 1, 2], atlas[3:] = -1, 2
+    study = run_volume_study(weights, atlas=atlas, labels={1: "front", 2: "back"})
+    (claim,) = study.certificates.query("certified").itertuples()
+    assert (claim.regions, claim.sign, claim.peak) == ("back", "negative", "40 10 20")
+    assert (claim.size, claim.unit) == (pytest.approx(1), "ml")
+    assert np.array_equal(study.to_files()["claims.nii.gz"].get_fdata(), weights)
+    assert study.regions.set_index("region")["certified"].to_dict() == {
+        "back": "yes",
+        "front": "no",
     }
+    assert study.summary["focal_log_bayes_factor"] > 2 and "back (negative, 1 ml)" in study.headline
 
 
-def test_planted_regions_whatever_the_codes_order_and_precision():
-    data = make_cohort(0)
-    assert get_certified_unions(**data) == {((6,), 1), ((15,), -1)}
-    order = np.random.default_rng(0).permutation(160)
-    data |= {"A": 1e3 * data["A"][:, order].astype(np.float32), "c": data["c"][order]}
-    data |= {
-        "labels": 1000 - LABELS[order],
-        "neighbours": 1000 - np.array([*ADJACENT_PAIRS, (1, 77)]),
-    }
-    assert get_certified_unions(**data) == {((994,), 1), ((985,), -1)}
-
-
-def test_map_and_atlas_only_remove_claims():
-    data = make_cohort(0)
-    assert get_certified_unions(**data | {"c": np.abs(data["c"])}) == {((6,), 1)}
-    assert get_certified_unions(**data | {"labels": LABELS * (LABELS > 10), "neighbours": []}) == {
-        ((15,), -1)
-    }
-    for name in ["c", "labels", "A"]:
-        assert certify_regions(**data | {name: 0 * data[name]}) == []
-
-
-@pytest.mark.parametrize("seed", range(5))
-def test_strong_column_of_a_narrow_table_is_certified(seed):
-    """With 12 independent columns, null draws often have an infinite exclusion margin."""
-    rng = np.random.default_rng(seed)
-    A = zscore(rng.normal(size=(100, 12)))
-    b = zscore(A[:, 3] + rng.normal(size=100))
-    permuted = [rng.permutation(b) for _ in range(39)]
-    claim = certify_regions(A, b, b @ A, np.arange(1, 13), [], permuted=permuted)[0]
-    assert claim.certified and claim.regions == (4,) and claim.price == np.inf
-
-
-def test_noise_is_rarely_certified_and_stops_early():
-    progress_calls = []
-    false_positives = [
-        bool(
-            get_certified_unions(
-                **make_cohort(k, 0), progress_callback=lambda: progress_calls.append(1)
-            )
-        )
-        for k in range(100)
-    ]
-    assert 1 <= sum(false_positives) <= 10  # the central 98% of a binomial with a rate of 5%
-    assert len(progress_calls) < 100 * 39 / 2
-
-
-def test_p_values_agree_with_certified_flags():
-    results = [
-        result for k in range(8) for result in certify_regions(**make_cohort(k, 0.4), level=0.1)
-    ]
-    assert {result.certified for result in results} == {True, False}
-    assert all(
-        result.certified == (result.p_value <= 0.1) and result.price >= 0 for result in results
-    )
-
-
-@pytest.mark.parametrize(
-    ("message", "change"),
-    [
-        ("needs 99 permutations", {"level": 0.01}),
-        ("`level=5` must lie", {"level": 5}),
-        (r"`permuted.i.` has shape", {"permuted": np.zeros((80, 39))}),
-        ("positive integers", {"labels": LABELS / 2}),
-        ("`labels` has shape", {"labels": LABELS[1:]}),
-    ],
-)
-def test_invalid_input_error_names_parameter(message, change):
-    with pytest.raises(InputError, match=message):
-        certify_regions(**make_cohort(0) | change)
+def test_diffuse_study_reports_its_pattern_and_no_region():
+    study = run_volume_study(np.ones((6, 6, 4)) * (np.arange(4) < 2))
+    assert study.summary["focal_log_bayes_factor"] < -2 and study.certificates.empty
+    pattern = study.significant_pattern.get_fdata()
+    assert pattern.max() > 0 and not pattern[..., 3].any() and not study.maps["claims"].any()
+    assert "is diffuse" in study.headline and f"{np.count_nonzero(pattern)} ml" in study.headline

@@ -191,8 +191,7 @@ def test_series_study_certifies_the_planted_connections(tmp_path):
     assert set(study.weights["1"].nlargest(2).index) == {("R0", "R1"), ("R0", "R2")}
     assert study.regions["region"][0] == "R0" and study.regions["share"].sum() == pytest.approx(1)
     certified = set(study.certificates.query("certified")["regions"])
-    assert {"R0", "networks front with front"} <= certified
-    assert not certified & {*NAMES[3:], "networks back with back"}
+    assert certified == {"R0 – R1", "R0 – R2"} and study.regions["certified"][0] == "yes"
     assert study.focus().regions[0] == "R0"
     from_matrices = uf.biomarker_study(TABLE, connectomes=simulate_connectomes(), **options)
     assert np.allclose(from_matrices.weights, study.weights, atol=0.01)
@@ -321,7 +320,7 @@ def test_p_values_are_corrected_over_classes():
     study = uf.biomarker_study(table, features=features, target="dx", permutations=5, **OPTIONS)
     claim = study.certificates.iloc[0]
     assert tuple(claim[["class", "regions", "certified"]]) == ("AD", "area0", True)
-    assert claim["p_value"] == pytest.approx(3 / 120) and study.summary["p_value"] == 3 / 6
+    assert claim["p_value"] == pytest.approx(3 / 200) and study.summary["p_value"] == 3 / 6
 
 
 def test_coded_diagnoses_are_not_a_score_unasked():

@@ -4,31 +4,33 @@ import numpy as np
 import pandas as pd
 import pytest
 import statsmodels.api as sm
-from scipy.stats import zscore
 
 from umax_fic.core.arrays import normalise_rows
 from umax_fic.model_selection.targets import BINARY, CONTINUOUS
+from umax_fic.studies.biomarker.locations import compute_significant_pattern
+from umax_fic.unambiguous.candidates import build_candidates
+from umax_fic.unambiguous.dictionaries import build_region_atoms
 from umax_fic.unambiguous.region_certificates import certify_regions
 from umax_fic.validation.baselines import build_baseline_methods
 from umax_fic.validation.cohort_arrays import CohortArrays
 from umax_fic.validation.significance import _studentize_correlations, run_permutation_test
-from umax_fic.validation.wild_bootstrap import draw_wild_targets
+from umax_fic.validation.wild_bootstrap import build_association_problem, draw_wild_targets
 
 LABELS = np.arange(100) // 5 + 1
 
 
-def simulate_arrays(seed, target=BINARY, effect=0.0):
+def simulate_arrays(seed, target=BINARY, effect=0.0, excess_noise=1.5):
     rng = np.random.default_rng(seed)
     y = 1.0 * (np.arange(120) < 15) if target.classes else rng.normal(size=120)
-    X = rng.normal(size=(120, 100)) * (1 + 1.5 * y**2)[:, None]
+    X = rng.normal(size=(120, 100)) * (1 + excess_noise * y**2)[:, None]
     return CohortArrays(X + effect * np.outer(y, LABELS == 3), y, target)
 
 
 def find_certified_regions(arrays, labels=LABELS):
-    fold = arrays.build_fold()
-    null = zscore(draw_wild_targets(arrays, fold.A, 19), axis=1)
-    claims = certify_regions(fold.A, fold.b, fold.covariance, labels, [], permuted=null)
-    return [(claim.regions, claim.sign) for claim in claims if claim.certified]
+    matrix, b, null_targets, count = build_association_problem(arrays, 39)
+    candidates = build_candidates(matrix, [build_region_atoms(labels[None])])
+    claims, _ = certify_regions(candidates, b, null_targets, degrees_of_freedom=count)
+    return [(set(labels[claim.features]), claim.sign) for claim in claims if claim.certified]
 
 
 @pytest.mark.parametrize("target", [BINARY, CONTINUOUS])
@@ -39,7 +41,16 @@ def test_unequal_variance_is_rarely_certified(target):
 
 
 def test_mean_difference_in_a_noisier_class_is_certified():
-    assert find_certified_regions(simulate_arrays(0, effect=3)) == [((3,), 1)]
+    assert find_certified_regions(simulate_arrays(0, effect=1.5, excess_noise=0.3)) == [({3}, 1)]
+
+
+def test_significant_pattern_ignores_a_much_noisier_class():
+    def find_pattern(seed, effect):
+        problem = build_association_problem(simulate_arrays(seed, effect=effect), 99)
+        return compute_significant_pattern(problem, 0.05)
+
+    assert sum(find_pattern(seed, 0).any() for seed in range(100)) <= 10
+    assert set(LABELS[find_pattern(1, 3) > 0]) == {3}
 
 
 def test_lesion_size_alone_is_rarely_certified():

@@ -67,27 +67,18 @@ def _(size, seed):
     return {"ours": lambda: f"score {minimax_component(S) @ anchor:.4f}"}
 
 
-@case("exclusion margin")
+@case("region certificates, 199 null targets")
 def _(size, seed):
-    from umax_fic.unambiguous.exclusion_margin import compute_exclusion_margin
-
-    fold = build_fold(*simulate_for_size(size, seed))
-    c, penalty = np.arange(fold.A.shape[1]) < 40, 0.5 * fold.largest_penalty
-    return {"ours": lambda: f"margin {compute_exclusion_margin(fold.A, fold.b, c, penalty):.4f}"}
-
-
-@case("region certificates, 300 regions and 99 permutations")
-def _(size, seed):
+    from umax_fic.unambiguous.candidates import build_candidates, build_neighbourhood_atoms
     from umax_fic.unambiguous.region_certificates import certify_regions
 
     fold, rng = build_fold(*simulate_for_size(size, seed)), np.random.default_rng(seed)
-    n, permuted = fold.A.shape[1], [rng.permutation(fold.b) for _ in range(99)]
-    labels, adjacent_pairs = np.arange(n) * 300 // n + 1, [(k, k + 1) for k in range(1, 300)]
+    (m, n), permuted = fold.matrix.shape, np.array([rng.permutation(fold.b) for _ in range(199)])
+    atoms = build_neighbourhood_atoms([(k, k + 1) for k in range(n - 1)], n)
 
     def run_package():
-        results = certify_regions(
-            fold.A, fold.b, fold.covariance, labels, adjacent_pairs, permuted=permuted
-        )
-        return f"{sum(result.certified for result in results)} certified"
+        candidates = build_candidates(fold.matrix, [atoms])
+        claims, _ = certify_regions(candidates, fold.b, permuted, degrees_of_freedom=m - 1)
+        return f"{sum(claim.certified for claim in claims)} certified"
 
     return {"ours": run_package}

@@ -27,7 +27,7 @@ def _define_map_property(name: str, description: str) -> Any:
 
     return property(get_map, doc=description)
 
-# %% ../../../nbs/studies/biomarker/08_data.ipynb #ab09c311
+# %% ../../../nbs/studies/biomarker/08_data.ipynb #fa58acca
 @dataclass(frozen=True, eq=False, repr=False)
 class MapData(MapPlots):
     """The fields of a `MapStudy`, and views of its maps."""
@@ -60,6 +60,10 @@ class MapData(MapPlots):
     pattern = _define_map_property("pattern", "Each feature's change for one SD of the score.")
     pattern_correlation = _define_map_property(
         "pattern_correlation", "Each feature's correlation with the score."
+    )
+    claims = _define_map_property("claims", "The signed number of each feature's certified set.")
+    significant_pattern = _define_map_property(
+        "significant_pattern", "Each feature's correlation with the target, where significant."
     )
     parcels = _define_map_property("parcels", "The `code` in `regions` of each feature.")
     stability = _define_map_property("stability", "The mean sign of the half cohorts' maps.")

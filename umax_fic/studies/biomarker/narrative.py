@@ -7,7 +7,7 @@ __all__ = ['BORDERLINE_P', 'MIN_PERMUTATIONS', 'format_accuracy', 'get_target', 
            'describe_comparison', 'is_value_added', 'qualify_verdict', 'describe_direction', 'describe_learning_curve',
            'describe_finding']
 
-# %% ../../../nbs/studies/biomarker/07_narrative.ipynb #99e25386
+# %% ../../../nbs/studies/biomarker/07_narrative.ipynb #ccedb363
 from collections.abc import Iterable, Mapping
 from typing import Any
 
@@ -17,6 +17,7 @@ from ...brain.features.base import FeatureSpace
 from ...core.messages import format_truncated_list
 from ...model_selection.targets import Target, build_target
 from . import cohort_text
+from .location_text import describe_locations
 from .regions import REMAINDER_CODE
 from .scorer import BiomarkerSummary, Scorer, has_named_regions
 from ...validation.metrics import CHANCE, METRICS, UMAX, is_at_chance
@@ -264,7 +265,7 @@ def describe_learning_curve(tables: Mapping[str, pd.DataFrame]) -> list[str]:
         f"{measured['value']:.2f} (plausible range {last['low']:.2f} to {last['high']:.2f})."
     ]
 
-# %% ../../../nbs/studies/biomarker/07_narrative.ipynb #b06cdd66
+# %% ../../../nbs/studies/biomarker/07_narrative.ipynb #35420aef
 def describe_finding(
     summary: BiomarkerSummary, tables: Mapping[str, pd.DataFrame], scorer: Scorer
 ) -> list[str]:
@@ -279,9 +280,6 @@ def describe_finding(
     sentences += cohort_text.describe_audit(tables)
     direction = describe_direction(summary, scorer.space)
     sentences.append(" ".join([direction, *_describe_weights(summary, tables["regions"])]))
-    return sentences + _describe_claims(tables["certificates"])
-
-
-def _describe_claims(certificates: pd.DataFrame) -> list[str]:
-    claims = certificates.loc[certificates["certified"], "regions"]
-    return [f"Certified: {_join_names(claims)}." if len(claims) else "No region is certified."]
+    return sentences + describe_locations(
+        summary, tables["certificates"], scorer.space.feature_noun
+    )

@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['Maps', 'scale_by_peak', 'MapPlots']
 
-# %% ../../../nbs/studies/biomarker/13_plot_methods.ipynb #405d501a
+# %% ../../../nbs/studies/biomarker/13_plot_methods.ipynb #5b9062cb
 from abc import abstractmethod
 from collections.abc import Callable, Iterator, Mapping
 from functools import partial
@@ -18,6 +18,7 @@ import pandas as pd
 from ...core.arrays import Floats
 from ...core.errors import InputError
 from ..base import StudyResult, document_figure, require_figure_data
+from .location_text import select_location_panels
 from .narrative import describe_direction
 from .scorer import BiomarkerSummary, Scorer
 from ...validation.clinical import get_probability_columns
@@ -113,7 +114,7 @@ class _PlotSource(StudyResult):
         figure = (plot or plot_maps)(part, scale_by_peak(own) if is_scaled else own, label)
         return figure.with_caption(f"{caption} {figure.caption}".strip())
 
-# %% ../../../nbs/studies/biomarker/13_plot_methods.ipynb #a1af4840
+# %% ../../../nbs/studies/biomarker/13_plot_methods.ipynb #17637d80
 class _FeaturePlots(_PlotSource):
     @document_figure
     def plot_map(self, kind: str | None = None) -> "JournalFigure":
@@ -129,6 +130,17 @@ class _FeaturePlots(_PlotSource):
             share = shares[self._get_part(kind)[0].kind]
             caption = f"They give {share:z.0%} of the score's variance. {caption}"
         return self._plot_part(maps, "weight / peak", caption, kind, plot_main_map)
+
+    @document_figure
+    def plot_locations(self, kind: str | None = None) -> "JournalFigure":
+        """The certified sets or, if there is none, the activation pattern where significant."""
+        from umax_fic.studies.biomarker.figures import plot_main_map
+
+        maps, label, caption = select_location_panels(
+            self.summary, self.maps, self._get_part(kind)[1]
+        )
+        require_figure_data(bool(maps), "a certified set or a significant feature")
+        return self._plot_part(maps, label, caption, kind, plot_main_map, is_scaled=False)
 
     @document_figure
     def plot_connections(self) -> "JournalFigure":

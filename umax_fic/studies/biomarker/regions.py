@@ -5,14 +5,18 @@
 # %% auto #0
 __all__ = ['REMAINDER_CODE', 'SELECTED_SHARE', 'build_region_table', 'build_overlap_table', 'attach_claims']
 
-# %% ../../../nbs/studies/biomarker/02_regions.ipynb #fe66ae1f
-from collections.abc import Mapping
+# %% ../../../nbs/studies/biomarker/02_regions.ipynb #1924f237
+from collections.abc import Mapping, Sequence
+from typing import TYPE_CHECKING
 
 import numpy as np
 import pandas as pd
 
 from ...brain.features.base import Regions
 from ...core.arrays import Floats, Ints
+
+if TYPE_CHECKING:  # scoring new subjects loads no solver
+    from umax_fic.unambiguous.region_certificates import Certificate
 
 # %% ../../../nbs/studies/biomarker/02_regions.ipynb #1c616d42
 REMAINDER_CODE = 0  # the row of the features that belong to no region or cluster
@@ -62,17 +66,33 @@ def build_overlap_table(maps: Mapping[str, Floats], regions: Regions) -> pd.Data
     votes = selected[list(maps)].sum(axis=1).sort_values(ascending=False, kind="stable")
     return selected.loc[votes.index[votes > 0]].reset_index(names="code")
 
-# %% ../../../nbs/studies/biomarker/02_regions.ipynb #600007a8
-def attach_claims(regions: pd.DataFrame, peak_codes: Ints, claims: pd.DataFrame) -> pd.DataFrame:
-    """`regions` with the columns `price`, `p_price` and `certified` of the first matching claim.
+# %% ../../../nbs/studies/biomarker/02_regions.ipynb #f5386ba5
+def _find_covering_codes(labels: Ints) -> tuple[list[int], bool]:
+    """Few regions that cover the features with these `labels` (k, n), and whether one suffices."""
+    memberships = {int(code): (labels == code).any(0) for code in np.unique(labels[labels != 0])}
+    if containing := [code for code, is_member in memberships.items() if is_member.all()]:
+        return containing, True
+    codes, is_uncovered = [], labels.any(0)
+    while is_uncovered.any():
+        counts = {code: np.sum(is_member & is_uncovered) for code, is_member in memberships.items()}
+        codes.append(max(counts, key=counts.__getitem__))
+        is_uncovered &= ~memberships[codes[-1]]
+    return codes, False
 
-    `peak_codes` holds the fixed region of each row's peak. `claims` is indexed by tuples of codes.
-    """
-    first_claims: dict[tuple[int, str], tuple[float, float, str]] = {}
-    for claim in claims.itertuples():
-        verdict = "yes" if len(claim.Index) == 1 else "with neighbours"
-        values = claim.price, claim.p_value, verdict if claim.certified else "no"
-        first_claims = {(code, claim.sign): values for code in claim.Index} | first_claims
-    keys = zip(peak_codes, regions["sign"], strict=True)
+
+def attach_claims(
+    table: pd.DataFrame,
+    regions: Regions,
+    claims: Sequence["Certificate"],
+    has_clusters: bool = False,
+) -> pd.DataFrame:
+    """The `table` of `regions` with `price`, `p_price` and `certified` of each row's claim."""
+    first_claims: dict[tuple[int, int], tuple[float, float, str]] = {}
+    for claim in claims:
+        codes, is_contained = _find_covering_codes(np.atleast_2d(regions.labels)[:, claim.features])
+        verdict = "yes" if is_contained or has_clusters else "with neighbours"
+        values = claim.log_bayes_factor, claim.p_value, verdict if claim.certified else "no"
+        first_claims = {(code, claim.sign): values for code in codes} | first_claims
+    keys = zip(table.index, np.sign(table["weight"]), strict=True)
     rows = [first_claims.get(key, (np.nan, np.nan, "no")) for key in keys]
-    return regions.join(pd.DataFrame(rows, regions.index, ["price", "p_price", "certified"]))
+    return table.join(pd.DataFrame(rows, table.index, ["price", "p_price", "certified"]))

@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['Maps', 'Tables', 'MAX_REGION_ROWS', 'list_key_results', 'build_accuracy_table', 'render_map_report']
 
-# %% ../../../nbs/studies/biomarker/08_report.ipynb #09ab5611
+# %% ../../../nbs/studies/biomarker/08_report.ipynb #dd191dcc
 from collections.abc import Iterator, Mapping
 from typing import Any
 
@@ -21,6 +21,7 @@ from ...report.style import JournalFigure, report_style
 from . import narrative
 from .cohort_text import get_row_noun
 from .figures import embed_map_viewer
+from .location_text import describe_locations, format_claims
 from .narrative import is_value_added
 from .regions import REMAINDER_CODE
 from .scorer import BiomarkerSummary, Scorer, has_named_regions
@@ -166,7 +167,7 @@ def _format_audit(audit: pd.DataFrame | None) -> pd.DataFrame:
         .rename(columns=_AUDIT_HEADINGS)
     )
 
-# %% ../../../nbs/studies/biomarker/08_report.ipynb #fd547a6f
+# %% ../../../nbs/studies/biomarker/08_report.ipynb #dfdbe63a
 def render_map_report(
     summary: BiomarkerSummary,
     scorer: Scorer,
@@ -223,6 +224,8 @@ def render_map_report(
         steps=[type(getattr(step, "step", step)).__name__ for step in scorer.transformers],
         finding=narrative.describe_finding(summary, tables, scorer),
         cautions=narrative.describe_cautions(summary, tables),
+        locations=describe_locations(summary, tables["certificates"], space.feature_noun),
+        claims=format_claims(tables["certificates"], space.feature_noun),
         accuracy=accuracy,
         notes=select_anonymous(notes, ids),
         guesses=pd.DataFrame(decisions, columns=["decision", "option"]),
