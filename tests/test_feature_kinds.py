@@ -160,7 +160,9 @@ def test_matrix_formats_give_the_same_features(suffix, tmp_path):
     for name, frame in connectomes.items():
         MATRIX_WRITERS[suffix](tmp_path / f"{name}_{suffix}", frame)
     cohort = read_matrix(ConnectomeReader(str(tmp_path / "sub-*"), {"regions": REGIONS}))
-    expected = [frame.to_numpy()[np.triu_indices(8, 1)] for frame in connectomes.values()]
+    expected = [
+        [*frame.to_numpy()[np.triu_indices(8, 1)], *[1] * 8] for frame in connectomes.values()
+    ]
     assert (
         np.allclose(cohort.X, expected, atol=1e-6) and list(cohort.space.regions["name"]) == NAMES
     )

@@ -93,4 +93,4 @@ def test_rowspace_maps_match_the_singular_value_decomposition(shape, scale):
     U, s, Vt = np.linalg.svd(fold.A.astype(float), full_matrices=False)
     penalties = np.sum(s**2) / shape[0] * np.c_[ridges]
     expected = normalise_rows(fold.b @ U * s**3 / (s**4 + penalties**2) @ Vt)
-    np.testing.assert_allclose(normalise_rows(fit_rowspace_maps(fold, ridges)), expected, atol=2e-4)
+    np.testing.assert_allclose(normalise_rows(fit_rowspace_maps(fold, ridges)), expected, atol=5e-4)

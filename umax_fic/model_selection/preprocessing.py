@@ -6,7 +6,7 @@
 __all__ = ['MAX_SCALED_DEVIATION', 'RARE_VARIANCE_FACTOR', 'TILE_SIZE', 'ROUNDING_ERROR', 'MAX_DENSITY', 'DENSITY_SAMPLE_SIZE',
            'iterate_transformed_blocks', 'standardise_target', 'TrainingFold', 'build_training_fold']
 
-# %% ../../nbs/model_selection/02_preprocessing.ipynb #44ba69e1
+# %% ../../nbs/model_selection/02_preprocessing.ipynb #b197d709
 from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 from functools import cached_property
@@ -23,6 +23,7 @@ from .transformers import DESIGN_TOLERANCE, Residualiser
 from ..solvers.column_products import ColumnMatrix, DenseMatrix
 from ..solvers.jit import compile_kernel
 from ..solvers.sparse_matrix import SparseMatrix
+from ..solvers.spectra import MIN_FLOAT32_RATIO
 
 # %% ../../nbs/model_selection/02_preprocessing.ipynb #f494bfbc
 MAX_SCALED_DEVIATION = 4  # rarely exceeded by a Gaussian column
@@ -145,7 +146,7 @@ def _scale_matrix(raw: Floats | csc_array, basis: Floats, factors: Floats) -> Co
     raw.data *= np.repeat(factors, np.diff(raw.indptr))
     return SparseMatrix(raw, orth(np.column_stack([np.ones(len(basis)), basis])))
 
-# %% ../../nbs/model_selection/02_preprocessing.ipynb #f147ea71
+# %% ../../nbs/model_selection/02_preprocessing.ipynb #1c7b540f
 def standardise_target(y: Floats) -> Floats:
     """`y` with mean 0 and variance 1, or zero if it is constant."""
     b = np.asarray(y, float)
@@ -184,7 +185,11 @@ class TrainingFold:
 
     def combine_subjects(self, weights: Floats) -> Floats:
         """The map `A'y`, up to its scale, for each row `y` of `weights`."""
-        return self.matrix.combine_rows(normalise_rows(weights))
+        values, weights = self.matrix.spectrum[0], normalise_rows(weights)
+        if values[-1] >= MIN_FLOAT32_RATIO * values[0]:
+            return self.matrix.combine_rows(weights)
+        columns = np.arange(self.matrix.shape[1])  # the product needs double precision
+        return np.array([self.matrix.correlate_columns(columns, y) for y in weights], np.float32)
 
     def apply_dictionary(self, dictionary: csr_array | None) -> Self:
         """The fold with `A @ dictionary` in place of `A`; None stands for the identity."""

@@ -6,7 +6,7 @@
 __all__ = ['Params', 'Mixture', 'SKETCH_SIZE', 'LinearMethod', 'get_leading_setting', 'LinearFit', 'TuningData', 'SplitScores',
            'fit_grids', 'score_grids', 'evaluate_split', 'pool_splits', 'fit_average', 'tune_methods']
 
-# %% ../../nbs/model_selection/04_tuning.ipynb #ceb57df4
+# %% ../../nbs/model_selection/04_tuning.ipynb #ca92a36d
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -24,6 +24,8 @@ from umax_fic.model_selection.preprocessing import (
     iterate_transformed_blocks,
 )
 from umax_fic.model_selection.selection import (
+    DICTIONARY_MARGIN,
+    FEATURE_MARGIN,
     CrossValidationResults,
     calibrate_scores,
     compute_setting_weights,
@@ -31,7 +33,7 @@ from umax_fic.model_selection.selection import (
 from .splits import Splits
 from .targets import Target
 
-# %% ../../nbs/model_selection/04_tuning.ipynb #753d0fd6
+# %% ../../nbs/model_selection/04_tuning.ipynb #8fd7989a
 Params = dict[str, Any]
 Mixture = list[tuple[Params, float]]  # settings in the order of the grid, with their weights
 
@@ -49,7 +51,9 @@ class LinearMethod(ABC):
 
     def select_weights(self, results: CrossValidationResults) -> Floats:
         """The weight of each setting in the final map."""
-        return compute_setting_weights(results)
+        has_dictionary = ["prior" in params for params in self.build_grid()]
+        margins = np.where(has_dictionary, DICTIONARY_MARGIN, FEATURE_MARGIN)
+        return compute_setting_weights(results, margins)
 
     def average_maps(self, fold: TrainingFold, mixture: Mixture) -> Floats:
         """The unit vector along the weighted mean of the unit maps of `mixture`."""

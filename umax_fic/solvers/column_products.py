@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['GRAM_BLOCK_SIZE', 'ColumnMatrix', 'DenseMatrix', 'to_column_matrix', 'GramUpdater']
 
-# %% ../../nbs/solvers/01_column_products.ipynb #2159a8a7
+# %% ../../nbs/solvers/01_column_products.ipynb #e4779753
 from abc import ABC, abstractmethod
 from functools import cached_property
 
@@ -15,11 +15,16 @@ from scipy.sparse import csr_array
 
 from ..core.arrays import Floats, Ints
 from .jit import compile_kernel
-from .spectra import Spectrum, compute_spectrum
+from umax_fic.solvers.spectra import (
+    FLOAT64_RANK_TOLERANCE,
+    Spectrum,
+    compute_spectrum,
+    is_ill_conditioned,
+)
 
 GRAM_BLOCK_SIZE = 512  # columns per rank-k update, so that a block stays in the CPU cache
 
-# %% ../../nbs/solvers/01_column_products.ipynb #e1a493ba
+# %% ../../nbs/solvers/01_column_products.ipynb #54494ae0
 class ColumnMatrix(ABC):
     """A data matrix A of `shape` (m, n), accessed by columns."""
 
@@ -75,9 +80,20 @@ class ColumnMatrix(ABC):
     def spectrum(self) -> Spectrum:
         """The nonzero eigenvalues of `A A'`, largest first, and its eigenvectors as columns."""
         values, vectors = compute_spectrum(self.gram)
+        if is_ill_conditioned(values, len(self.gram)):
+            return self._compute_float64_spectrum()
         if not self.is_wide:
             vectors = self.compute_scores(vectors.T).T / np.sqrt(values)
         return values, vectors
+
+    def _compute_float64_spectrum(self) -> Spectrum:
+        columns = np.arange(self.shape[1])
+        if self.is_wide:
+            self.add_outer_products(lower := np.zeros(self.gram.shape, order="F"), columns, 1.0)
+            return compute_spectrum(lower, FLOAT64_RANK_TOLERANCE)
+        At = self.get_columns(columns)
+        values, vectors = compute_spectrum(At @ At.T, FLOAT64_RANK_TOLERANCE)
+        return values, At.T @ (vectors / np.sqrt(values))
 
 # %% ../../nbs/solvers/01_column_products.ipynb #578f3adb
 @compile_kernel(fastmath=True, nogil=True)

@@ -37,12 +37,27 @@ def _migrate_map_from_format_1(saved: SavedResult) -> Contents:
     maps = {name: np.asarray(image.dataobj)[mask].T for name, image in images.items()}
     return {"model.json": model, "maps.npz": maps}
 
-# %% ../../nbs/studies/03_migrations.ipynb #0c3f03f6
+# %% ../../nbs/studies/03_migrations.ipynb #4d880309
+def _migrate_connectome_arrays(arrays: Contents) -> Contents:
+    migrated = dict(arrays)
+    for name in arrays:
+        if name.endswith("/shrinkage_"):
+            step = name.removesuffix("shrinkage_")
+            migrated[f"{step}shrinkages_"] = np.atleast_1d(migrated.pop(name))
+            migrated[f"{step}scales_"] = np.ones(1)
+        elif name.endswith("cleaning_options"):
+            migrated[name.replace("cleaning_options", "has_diagonal")] = np.array(False)
+    return migrated
+
+
 def _migrate_map_from_format_2(saved: SavedResult) -> Contents:
     names = [name for name in saved.files if re.fullmatch(r"model\d*\.json", name)]
     added: Contents = {"technical_columns": [], "covariate_model": None, "training": None}
     added["inputs"] = InputSpec().to_dict()
-    return {name: saved[name] | added for name in names}
+    contents = {name: saved[name] | added for name in names}
+    for name in (name.replace(".json", ".npz") for name in names):
+        contents[name] = _migrate_connectome_arrays(saved[name])
+    return contents
 
 # %% ../../nbs/studies/03_migrations.ipynb #b143b8b3
 _MIGRATIONS: dict[tuple[str, int], Callable[[SavedResult], Contents]] = {

@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['UMAXClassifier', 'UMAXClassifierCV', 'UMAXRegressor', 'UMAXRegressorCV']
 
-# %% ../../nbs/unambiguous/24_estimators.ipynb #f05492b5
+# %% ../../nbs/unambiguous/24_estimators.ipynb #36bfa877
 from collections.abc import Iterator, Mapping, Sequence
 from copy import copy
 from dataclasses import dataclass, replace
@@ -32,6 +32,7 @@ from ..model_selection.targets import BINARY, CONTINUOUS, Target, build_target
 from ..model_selection.tuning import LinearFit, tune_methods
 from .dictionaries import to_dictionary
 from .grid import FixedUMAX, UMAXGrid
+from .posterior import encode_blocks
 
 # %% ../../nbs/unambiguous/24_estimators.ipynb #8cfcd524
 def _assign_folds(cv: int, y: Floats, target: Target, groups: ArrayLike | None, seed: Any) -> Ints:
@@ -127,7 +128,7 @@ class _UMAX(BaseEstimator):
         self._check_values(design, "confounds")
         return fit.score(features, design)
 
-# %% ../../nbs/unambiguous/24_estimators.ipynb #56083365
+# %% ../../nbs/unambiguous/24_estimators.ipynb #6bd0cae6
 _FIXED_DOC = """
     anchor : float
         The lasso penalty of the anchor, as a share of the one that makes it zero.
@@ -141,7 +142,9 @@ _FIXED_DOC = """
     ridge : float
         With `rho=0`, the penalty as a multiple of the mean eigenvalue of the subjects' Gram matrix.
     prior : matrix of shape (n_features, n_atoms), optional
-        A dictionary, dense or sparse. The mechanism is then assumed sparse in its columns."""
+        A dictionary, dense or sparse. The mechanism is then assumed sparse in its columns.
+    posterior : bool
+        With `rho=0`, the posterior mean of a sparse plus a dense mechanism; `ridge` is unused."""
 _GRID_DOC = """
     anchors, rhos, deltas, etas : sequence of float
         The values to try for `anchor`, `rho`, `delta` and `eta`, in every combination. The map is
@@ -154,7 +157,10 @@ _GRID_DOC = """
     priors : mapping from name to a matrix of shape (n_features, n_atoms), optional
         Dictionaries to try beside the single features, as from `build_gaussian_atoms`.
     plain : bool
-        The paper's method: one setting on single features, with `rho` down to 0.05, not 0."""
+        The paper's method: one setting on single features, with `rho` down to 0.05, not 0.
+    posterior : bool
+        Whether the rowspace end includes the posterior mean of a sparse plus a dense mechanism. It
+        needs no tuning, so its weight in the map is larger where cross-validation is noisier."""
 _CLASS_WEIGHT_DOC = """
     class_weight : "balanced", dict or None
         Shifts the odds as if each class were this many times as common. By default, probabilities
@@ -162,6 +168,9 @@ _CLASS_WEIGHT_DOC = """
 _SHARED_DOC = """
     cv : int, splitter or iterable of (train, test)
         The folds on which the score is calibrated, and any settings are chosen.
+    blocks : array of shape (n_features,), optional
+        A label for each feature, such as its modality or measure. The maps at `rho=0` then weight
+        each block of features by its marginal likelihood.
     transformer : object, optional
         Cloned and fitted in each fold, for instance to remove confounds. It has
         `fit(X, confounds)` and `transform(X, confounds)`, and keeps the columns of `X`.
@@ -318,10 +327,11 @@ class _Regressor(RegressorMixin, _UMAX):
         """
         return self._compute_scores(X, confounds)
 
-# %% ../../nbs/unambiguous/24_estimators.ipynb #73e18adf
+# %% ../../nbs/unambiguous/24_estimators.ipynb #2782b7a2
 @dataclass(eq=False, repr=False, kw_only=True)
 class _SharedParams:
     cv: Any = 5
+    blocks: Any = None
     transformer: Any = None
     n_jobs: int | None = None
     random_state: Any = 0
@@ -336,11 +346,13 @@ class _FixedParams(_SharedParams):
     eta: float = 0.0
     ridge: float = 1.0
     prior: Any = None
+    posterior: bool = False
 
     def _build_method(self, feature_count: int) -> UMAXGrid:
         priors = {} if self.prior is None else {"atoms": to_dictionary(self.prior, feature_count)}
         axes = [self.anchor], [self.rho], [self.delta], [self.eta]
-        return FixedUMAX(*axes, lassos=[], ridges=[self.ridge], priors=priors)
+        blocks = encode_blocks(self.blocks, feature_count)
+        return FixedUMAX(*axes, [], [self.ridge], priors, posterior=self.posterior, blocks=blocks)
 
 
 @dataclass(eq=False, repr=False)
@@ -353,13 +365,15 @@ class _GridParams(_SharedParams):
     ridges: Sequence[float] = UMAXGrid.ridges
     priors: Mapping[str, Any] | None = None
     plain: bool = False
+    posterior: bool = True
 
     def _build_method(self, feature_count: int) -> UMAXGrid:
         if not isinstance(matrices := {} if self.priors is None else self.priors, Mapping):
             raise InputError("`priors` must map a name to each dictionary, as in {'smooth': D}.")
         priors = {name: to_dictionary(matrix, feature_count) for name, matrix in matrices.items()}
         axes = self.anchors, self.rhos, self.deltas, self.etas, self.lassos, self.ridges
-        return UMAXGrid(*axes, priors, self.plain)
+        blocks = encode_blocks(self.blocks, feature_count)
+        return UMAXGrid(*axes, priors, self.plain, self.posterior, blocks)
 
 # %% ../../nbs/unambiguous/24_estimators.ipynb #df1b4cab
 @dataclass(eq=False, repr=False, kw_only=True)

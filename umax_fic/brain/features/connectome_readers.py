@@ -138,7 +138,7 @@ def _check_connections(edges: Floats, typical_value: float, weights: Floats | No
         )
     return edges
 
-# %% ../../../nbs/brain/features/06_connectome_readers.ipynb #c2563739
+# %% ../../../nbs/brain/features/06_connectome_readers.ipynb #4d0ba74f
 @dataclass(eq=False)
 class ConnectomeReader(FeatureReader):
     """Matrices, read with the `options` of the study; with `space`, those of new subjects."""
@@ -219,7 +219,14 @@ class ConnectomeReader(FeatureReader):
         peak = float(np.median([np.nanmax(np.abs(row)) for row in edges]))
         cleaning = [name for name in _CLEANING_OPTIONS if self.options.get(name) is not None]
         saved_measure = "correlation" if measure == "covariance" else measure
-        space = self.space or ConnectomeSpace(regions, saved_measure, file_names, peak, cleaning)
+        space = self.space or ConnectomeSpace(
+            regions,
+            saved_measure,
+            file_names,
+            peak,
+            cleaning,
+            has_diagonal=saved_measure in CORRELATION_MEASURES,
+        )
         if len({space.measure, saved_measure}) > 1 and not {space.measure, saved_measure} <= {
             *CORRELATION_MEASURES
         }:
@@ -243,7 +250,7 @@ class ConnectomeReader(FeatureReader):
             X = np.log1p(X)  # streamline counts
         duplicates = None if self.space else find_duplicate_images(np.nan_to_num(X), False)
         technical = {"missing connections": np.isnan(X).sum(1).astype(float)}
-        return FeatureMatrix(X, space, [], duplicates, technical=technical)
+        return FeatureMatrix(space.append_diagonal(X), space, [], duplicates, technical=technical)
 
 # %% ../../../nbs/brain/features/06_connectome_readers.ipynb #8a330d20
 def _correlate_runs(runs: Sequence[pd.DataFrame], volume_count: int) -> Matrix:

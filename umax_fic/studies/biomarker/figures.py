@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['Maps', 'plot_maps', 'plot_main_map', 'embed_map_viewer', 'plot_lesion_counts', 'plot_strongest_connections']
 
-# %% ../../../nbs/studies/biomarker/05_figures.ipynb #cbc744b6
+# %% ../../../nbs/studies/biomarker/05_figures.ipynb #7ee0b150
 from collections.abc import Mapping
 from functools import lru_cache, singledispatch
 from typing import Any
@@ -20,7 +20,6 @@ from ...brain.features.surface import SurfaceSpace
 from ...brain.features.table import TableSpace
 from ...brain.features.volume import VolumeSpace
 from ...core.arrays import Floats
-from ...model_selection.tangent import to_matrices
 from ...report import feature_plots, map_brains, surface_plots
 from ...report.graph_brains import get_located_mask
 from ...report.style import JournalFigure
@@ -91,7 +90,7 @@ def _embed_volume_viewer(space: VolumeSpace, weights: Floats) -> Markup:
     note = '<p class="note">Weights above 5% of the peak, over {}. Click or drag to move.</p>'
     return map_brains.embed_viewer(space.to_native(weights), anatomy) + Markup(note).format(name)
 
-# %% ../../../nbs/studies/biomarker/05_figures.ipynb #3e9d2e8f
+# %% ../../../nbs/studies/biomarker/05_figures.ipynb #50782911
 @plot_maps.register
 def _plot_tables(space: TableSpace, maps: Maps, label: str) -> JournalFigure:
     figure = feature_plots.plot_feature_bars(maps, space.names, label)
@@ -118,7 +117,7 @@ def _plot_surfaces(space: SurfaceSpace, maps: Maps, label: str) -> JournalFigure
 
 @plot_maps.register
 def _plot_connectomes(space: ConnectomeSpace, maps: Maps, label: str) -> JournalFigure:
-    matrices = {title: to_matrices(values) for title, values in maps.items()}
+    matrices = {title: space.to_matrix(values) for title, values in maps.items()}
     figure = feature_plots.plot_matrices(matrices, space.regions, label)
     return figure.with_caption("Each cell is the connection between two regions.")
 
@@ -129,7 +128,7 @@ def plot_strongest_connections(space: FeatureSpace, maps: Maps, label: str) -> J
         raise MissingFigureError(
             "Connections on a brain need a connectome with MNI `x`, `y` and `z` in `regions`."
         )
-    matrices = {title: to_matrices(values) for title, values in maps.items()}
+    matrices = {title: space.to_matrix(values) for title, values in maps.items()}
     coordinates = space.regions[["x", "y", "z"]].to_numpy(float)
     caption = f"The connections of largest weight, at most {feature_plots.MAX_CONNECTIONS}."
     return feature_plots.plot_connections(matrices, coordinates, label).with_caption(caption)

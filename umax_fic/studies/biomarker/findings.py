@@ -37,11 +37,13 @@ class Findings:
     maps: Mapping[str, Floats]
     summary: Mapping[str, Any]
 
-# %% ../../../nbs/studies/biomarker/11_findings.ipynb #8cf2a651
+# %% ../../../nbs/studies/biomarker/11_findings.ipynb #69c90d84
 def _tabulate_mixture(mixture: Mixture) -> pd.DataFrame:
-    """A row for each setting; `ridge` is missing except at the rowspace end."""
-    rows = [{"prior": SINGLE_FEATURES} | params | {"weight": weight} for params, weight in mixture]
-    return pd.DataFrame(rows, columns=["prior", "anchor", "delta", "eta", "rho", "ridge", "weight"])
+    """A row for each setting; `ridge` is missing except at a fixed point of the rowspace end."""
+    defaults = {"prior": SINGLE_FEATURES, "posterior": False}
+    rows = [defaults | params | {"weight": weight} for params, weight in mixture]
+    columns = ["prior", "anchor", "delta", "eta", "rho", "ridge", "posterior", "weight"]
+    return pd.DataFrame(rows, columns=columns)
 
 
 def _list_halves(analysis: MapAnalysis) -> list[tuple[str, SplitHalfResult]]:
