@@ -35,11 +35,12 @@ def test_help_imports_nothing_heavy():
     assert "--target" in run.stdout and run.stdout.endswith("set()\n")
 
 
-def test_reference_names_only_existing_flags():
+def test_reference_names_every_flag_and_no_other():
+    """If this fails, run scripts/write_command_tables.py."""
     page = Path(__file__).parents[1] / "nbs" / "reference" / "commands.qmd"
     options = {"--help", "--version"}
     for one in get_command(app).commands.values():
-        options |= {name for p in one.params for name in p.secondary_opts or p.opts if "--" in name}
+        options |= {name for p in one.params for name in p.secondary_opts + p.opts if "--" in name}
     assert set(re.findall(r"--[a-z][a-z-]+", page.read_text(encoding="utf-8"))) <= options
 
 

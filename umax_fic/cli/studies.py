@@ -5,8 +5,9 @@
 # %% auto #0
 __all__ = ['commands']
 
-# %% ../../nbs/cli/02_studies.ipynb #19f3ab33
+# %% ../../nbs/cli/02_studies.ipynb #ee6d9cab
 import shutil
+from functools import partial
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -45,7 +46,7 @@ def _collect_options(
             context.fail(f"Missing {name}. Give it, or a study.toml with --config.")
     return flag_values
 
-# %% ../../nbs/cli/02_studies.ipynb #df045d10
+# %% ../../nbs/cli/02_studies.ipynb #2a5d6c34
 def _save_study(context: typer.Context, study: Any, out: Path, overwrite: bool) -> None:
     print_message(context, f"\n{study.headline}", err=False)
     typer.echo("Drawing the report", err=True)
@@ -72,12 +73,11 @@ def _run_study(
             plan = plan_study(config)
         errors.raise_errors()
         print_message(context, plan.describe_inputs(), err=False)
-        if estimate_seconds:
-            typer.echo(describe_duration(estimate_seconds(plan), config.jobs))
+        typer.echo(describe_duration(estimate_seconds(plan), config.jobs))
     else:
         _save_study(context, run_study(**vars(config)), Path(out), overwrite)
 
-# %% ../../nbs/cli/02_studies.ipynb #dda4894a
+# %% ../../nbs/cli/02_studies.ipynb #681e1f57
 @commands.command("map", cls=Command, context_settings={"allow_extra_args": True})
 @add_option_flags(list_options(BiomarkerConfig))
 def _run_map(
@@ -105,12 +105,13 @@ def _run_map(
         checkpoint = None
         if out and options.get("permutations") and not dry_run and "checkpoint" not in options:
             checkpoint = out.resolve().parent / f".{out.resolve().name}.permutations"
-        config = BiomarkerConfig(**{"checkpoint": checkpoint} | options)
+            options["checkpoint"] = checkpoint
+        config = BiomarkerConfig(**options)
         _run_study(context, config, plan_biomarker_study, biomarker_study, estimate_map_seconds)
         if checkpoint:
             shutil.rmtree(checkpoint, ignore_errors=True)
 
-# %% ../../nbs/cli/02_studies.ipynb #ed9fa08c
+# %% ../../nbs/cli/02_studies.ipynb #9e0cf029
 @commands.command("graph", cls=Command)
 @add_option_flags(list_options(GraphConfig))
 def _run_graph(
@@ -126,10 +127,13 @@ def _run_graph(
         options = _collect_options(context, GraphConfig, options)
 
         with pause_garbage_collection():
+            from umax_fic.studies.graph.duration import estimate_graph_seconds
             from umax_fic.studies.graph.pipeline import graph_study
             from umax_fic.studies.graph.plan import plan_graph_study
 
-        _run_study(context, GraphConfig(**options), plan_graph_study, graph_study, None)
+        config = GraphConfig(**options)
+        estimate_seconds = partial(estimate_graph_seconds, config)
+        _run_study(context, config, plan_graph_study, graph_study, estimate_seconds)
 
 # %% ../../nbs/cli/02_studies.ipynb #88838a0a
 @commands.command("demo", cls=Command)

@@ -22,7 +22,7 @@ from .focus import PredictionDesign
 from .likelihood import Likelihood
 from .regression import encode_points, find_intercept, get_term_columns
 
-# %% ../../nbs/focused/16_general_likelihood.ipynb #50323895
+# %% ../../nbs/focused/16_general_likelihood.ipynb #9b8f55c9
 HESSIAN_STEP, GRADIENT_STEP = 1e-2, 1e-3  # in standard errors
 MAX_FINAL_GRADIENT = 1e-3  # the distance from the maximum, in standard errors
 Objective = Callable[[Floats], float]  # the negative log-likelihood; infinite where undefined
@@ -36,7 +36,7 @@ def _find_step(objective: Objective, coef: Floats, index: int) -> float:
         if 1e-3 < difference < 1e-1:
             break
         step *= 0.3 if np.isinf(difference) else 0.1 / max(difference, 1e-6) ** 0.5
-    return step / max(min(difference, 1.0), 1e-3) ** 0.5
+    return float(step / max(min(difference, 1.0), 1e-3) ** 0.5)
 
 
 def _compute_hessian(objective: Objective, coef: Floats, basis: Floats) -> Floats:
@@ -52,7 +52,7 @@ def _compute_gradient(objective: Objective, coef: Floats, basis: Floats) -> Floa
     """The gradient of `objective(coef + basis @ z)` at z = 0."""
     steps = GRADIENT_STEP * basis.T
     differences = [objective(coef + step) - objective(coef - step) for step in steps]
-    return np.array(differences) / (2 * GRADIENT_STEP)
+    return np.asarray(np.divide(differences, 2 * GRADIENT_STEP))
 
 # %% ../../nbs/focused/16_general_likelihood.ipynb #9d689b51
 def _find_term_parameters(model: Any, names: list[str]) -> dict[str, list[int]]:
@@ -139,7 +139,7 @@ class _NumericalLikelihood(Likelihood):
         eigenvalues, vectors = np.linalg.eigh(hessian)
         return np.asarray(basis @ vectors / np.sqrt(np.abs(eigenvalues).clip(1e-8)))
 
-# %% ../../nbs/focused/16_general_likelihood.ipynb #2b9bd0c6
+# %% ../../nbs/focused/16_general_likelihood.ipynb #87086058
 MIN_DECREASE = 0.01  # of the log-likelihood, half a standard error from its maximum
 
 
@@ -182,15 +182,15 @@ class GeneralLikelihood(_NumericalLikelihood):
             raise self._build_convergence_error()
         self.has_score = self._is_score_valid(coef, basis)
         factor = np.linalg.cholesky(_compute_hessian(self.compute_objective, coef, basis)).T
-        self.root = np.linalg.qr(factor @ np.linalg.inv(basis), mode="r")
-        return coef, np.asarray(self.root)
+        self.root = np.asarray(np.linalg.qr(factor @ np.linalg.inv(basis), mode="r"))
+        return coef, self.root
 
     def maximise_likelihood(self, start: Floats, included: Bools) -> Floats:
         """As in `Likelihood`. `fit_wide_model` must be called first."""
         if not included.any():
             return start
         basis = np.zeros((len(start), included.sum()))
-        basis[included] = np.linalg.inv(np.linalg.qr(self.root[:, included], mode="r"))
+        basis[included] = np.linalg.inv(np.linalg.qr(self.root[:, included]).R)
         start = min(start, np.where(included, self.wide_coef, start), key=self.compute_objective)
         return self._minimise_objective(start, basis)
 

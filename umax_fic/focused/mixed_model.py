@@ -38,7 +38,7 @@ def _build_random_design(model: Any) -> tuple[list[Floats], Floats]:
     patterns = [np.outer(identity[i], identity[j]) for i, j in zip(rows, columns, strict=True)]
     return designs, np.array(patterns + [np.diag(owners == j) for j in range(len(widths))], float)
 
-# %% ../../nbs/focused/17_mixed_model.ipynb #cbb6c7bd
+# %% ../../nbs/focused/17_mixed_model.ipynb #d612bd8f
 class _MixedCrossProducts:
     """The cross products of a MixedLM, with the residuals at `fixed_effects` as the response."""
 
@@ -53,7 +53,7 @@ class _MixedCrossProducts:
     def compute_weighted_products(self, L: Floats) -> tuple[Floats, Floats]:
         """C, and each group's M."""
         M, projected = np.eye(len(L)) + L.T @ self.ZZ @ L, L.T @ self.ZD
-        return self.DD - np.tensordot(projected, np.linalg.solve(M, projected), [(0, 1)] * 2), M
+        return self.DD - np.tensordot(projected, np.linalg.solve(M, projected), ((0, 1), (0, 1))), M
 
     def fit_fixed_effects(self, L: Floats, combinations: Floats) -> tuple[float, Floats, float]:
         """The deviance, coefficients and scale, for the columns `D @ combinations`, y last."""

@@ -107,7 +107,7 @@ def add_slices(
     extent = (0, span[0], 0, span[1])
     ax.imshow(np.hstack(parts), extent=extent, origin="lower", aspect="auto", interpolation="none")
 
-# %% ../../nbs/report/04_brain_views.ipynb #5b67030f
+# %% ../../nbs/report/04_brain_views.ipynb #351582b4
 _VIEW_AXES = {"x": 0, "l": 0, "r": 0, "y": 1, "z": 2}
 
 
@@ -121,7 +121,7 @@ def _load_outline(axis: int) -> tuple[dict[Any, Path], Floats]:
         add_patch=patches.append, get_facecolor=lambda: "white", transData=IdentityTransform()
     )
     limits, curves = plot_brain_schematics(recorder, "xyz"[axis]), defaultdict(list)
-    transform = patches[0].get_transform().frozen()
+    transform = patches[0].get_transform()
     for patch in patches:
         curves[patch.get_edgecolor(), patch.get_linewidth()].append(patch.get_path())
     paths = {key: Path.make_compound_path(*value) for key, value in curves.items()}
@@ -138,7 +138,7 @@ def _show_projection(ax: Axes, layer: Layer, view: str) -> None:
     indices = np.abs(values).argmax(axis=axis, keepdims=True)
     plane = np.take_along_axis(values, indices, axis).squeeze(axis).T
     limits = _to_millimetres(image, [0, 0, 0], np.subtract(image.shape, 1))
-    left, right, bottom, top = np.delete(limits, axis, 0).ravel()
+    left, right, bottom, top = np.delete(limits, axis, 0).ravel().tolist()
     pixels = scale.to_rgba(plane, bytes=True)
     pixels[np.abs(plane) <= MIN_VISIBLE] = 255
     ax.imshow(

@@ -6,7 +6,7 @@
 __all__ = ['CONFIG_FILE', 'STUDY_KINDS', 'resolve_paths', 'to_plain_value', 'format_config_file', 'load_config_file',
            'read_config_file']
 
-# %% ../../nbs/studies/03_config_file.ipynb #2a77552c
+# %% ../../nbs/studies/03_config_file.ipynb #1df92010
 import glob
 import os
 import re
@@ -17,18 +17,19 @@ from typing import Any
 
 from ..core.errors import ErrorCollector, InputError
 from ..core.messages import suggest_names
-from ..core.options import Option, list_options
+from ..core.options import PATH_METAVARS, Option, list_options
 
 CONFIG_FILE = "study.toml"
 STUDY_KINDS = "map", "graph"  # the results that have one
 _EXECUTION_OPTIONS = "jobs", "scheduler", "checkpoint", "progress"  # these change no result
 _PLACEHOLDER = re.compile(r"<\w+>")
 
-# %% ../../nbs/studies/03_config_file.ipynb #4774fe84
+# %% ../../nbs/studies/03_config_file.ipynb #e6ff84c6
 def _to_absolute_path(text: str, option: Option, base_directory: Path) -> str:
     path = base_directory / os.path.expanduser(text)
-    kinds = (option.metavar or "").split("|")
-    if "NAME" in kinds or "IMG" in kinds or "FILE" in kinds:
+    kinds = set((option.metavar or "").split("|"))
+    accepts_names = not kinds <= PATH_METAVARS
+    if accepts_names or kinds & {"IMG", "FILE"}:
         is_readable = os.path.isfile(path / "manifest.json" if "DIR" in kinds else path)
     else:
         is_readable = os.path.exists(path)
@@ -36,7 +37,7 @@ def _to_absolute_path(text: str, option: Option, base_directory: Path) -> str:
         return str(path)
     pattern = os.path.join(glob.escape(str(base_directory)), os.path.expanduser(text))
     has_match = "DIR" not in kinds and any(map(os.path.isfile, glob.iglob(pattern, recursive=True)))
-    has_directory = "NAME" not in kinds and os.path.dirname(text)
+    has_directory = not accepts_names and os.path.dirname(text)
     return pattern if has_match or has_directory else text
 
 
