@@ -36,7 +36,7 @@ class SeriesTable:
         """Whether most cells of the column `name` that are not missing are not numbers."""
         return bool(2 * self.numbers[name].count() < (~self.is_missing[name]).sum())
 
-# %% ../../../nbs/brain/series/17_cells.ipynb #1312a627
+# %% ../../../nbs/brain/series/17_cells.ipynb #2b3f941f
 def _parse_column(text: pd.DataFrame, name: str) -> tuple[pd.Series, str, str]:
     """The numbers in the column `name` of the table `text`, its error and its warning."""
     cells = text[name].mask(text[name].str.lower().isin(NOT_A_NUMBER), "nan")
@@ -76,7 +76,7 @@ def _name_columns(source: str, header: list[str]) -> tuple[list[str], dict[str, 
 def parse_cells(source: str, frame: pd.DataFrame) -> SeriesTable:
     """The `frame` from `source`, whose cells are text, numbers or dates, as a `SeriesTable`."""
     names, errors = _name_columns(source, [to_text(name) for name in frame.columns])
-    cells, notes = frame.set_axis(names, axis=1), {}
+    cells, notes = frame.set_axis(names, axis=1), dict[str, str]()
     cells.attrs = {"source": source}
     numeric = cells.select_dtypes(["number", "bool"], exclude="timedelta").astype(float)
     others = cells.drop(columns=numeric.columns)

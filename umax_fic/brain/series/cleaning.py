@@ -56,7 +56,7 @@ class CleanedFile:
     confound_names: list[str]
     notes: list[str]
 
-# %% ../../../nbs/brain/series/12_cleaning.ipynb #cf7490aa
+# %% ../../../nbs/brain/series/12_cleaning.ipynb #cb94e4c8
 def _find_zero_volumes(values: Floats) -> Bools:
     """The volumes that are 0 in every region, unless the signal itself can take that value."""
     if not (values == 0).any() or (np.abs(values) > 0).any(axis=1).all():
@@ -78,7 +78,7 @@ def _mask_missing_cells(run: Floats, names: list[str]) -> tuple[Floats, list[str
     counts = is_observed.sum(axis=1)
     has_data = (counts > 0) & (2 * counts >= counts.max())
     is_empty = 2 * is_observed[has_data].sum(axis=0) <= has_data.sum()
-    is_censored = ~is_observed[:, ~is_empty].all(axis=1)
+    is_censored = np.asarray(~is_observed[:, ~is_empty].all(axis=1))
     masked, notes = np.where(is_censored[:, None] | is_empty, np.nan, run), []
     if (is_lacking := ~is_observed[is_censored & has_data].all(axis=0) & ~is_empty).any():
         listed = format_truncated_list(np.array(names)[is_lacking], 4)

@@ -4,14 +4,15 @@
 
 # %% auto #0
 __all__ = ['ROLES', 'MAX_PROMPTS_PER_DAY', 'MIN_PROMPT_INTERVAL', 'MIN_RISE_SHARE', 'ColumnRoles', 'list_stated_columns',
-           'list_event_columns', 'propose_roles', 'is_key_name', 'find_counters', 'resolve_columns', 'list_guesses']
+           'list_event_columns', 'propose_roles', 'find_key_names', 'find_counters', 'resolve_columns', 'list_guesses']
 
-# %% ../../../nbs/brain/series/13_columns.ipynb #e89fef79
+# %% ../../../nbs/brain/series/13_columns.ipynb #8fbe9158
 import os
 import re
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Iterable, Sequence
 from dataclasses import dataclass, replace
 from functools import lru_cache
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -27,7 +28,7 @@ from ...graphs.lagged_design import MIN_PAIRS
 from ...io.spec import Guess
 from ...io.tables import find_column, normalise_label, normalise_name
 
-# %% ../../../nbs/brain/series/13_columns.ipynb #e97ef09d
+# %% ../../../nbs/brain/series/13_columns.ipynb #b45aa47c
 ROLES = ("subject", "visit", "run", "time", "day", "beep")  # each has the option `<role>_column`
 _NAME_SECTIONS = {  # of the names file, by role; the last three have no option
     "subject": ("id", "person", "series_subject"),
@@ -82,7 +83,7 @@ def list_stated_columns(options: SeriesOptions) -> list[tuple[str, str]]:
 def list_event_columns(options: SeriesOptions) -> list[str]:
     """The columns that `events` names: its strings, if none is a file or looks like a path."""
     events = vars(options).get("events")
-    terms = events if isinstance(events, list | tuple) else [events]
+    terms: Sequence[Any] = events if isinstance(events, list | tuple) else [events]
     is_name = [isinstance(term, str) and not re.search(r"[./\\*]", term) for term in terms]
     return list(terms) if all(is_name) and not any(map(os.path.exists, terms)) else []
 
@@ -94,13 +95,18 @@ def propose_roles(name: str) -> frozenset[str]:
     return frozenset(role for role, keys in sections if any(match_name(key, name) for key in keys))
 
 
-def is_key_name(name: str, options: SeriesOptions, roles: Collection[str] = ROLES) -> bool:
-    """Whether `name` proposes one of `roles`, or `options` state it for one of them."""
-    stated = (column for role, column in list_stated_columns(options) if role in roles)
-    is_proposed = not propose_roles(name).isdisjoint(roles)
-    return is_proposed or normalise_name(name) in map(normalise_name, stated)
+def find_key_names(
+    names: Iterable[str], options: SeriesOptions, roles: Collection[str] = ROLES
+) -> list[str]:
+    """Those `names` that propose one of `roles`, or that `options` state for one of them."""
+    stated = {normalise_name(name) for role, name in list_stated_columns(options) if role in roles}
+    return [
+        name
+        for name in names
+        if not propose_roles(name).isdisjoint(roles) or normalise_name(name) in stated
+    ]
 
-# %% ../../../nbs/brain/series/13_columns.ipynb #c277e485
+# %% ../../../nbs/brain/series/13_columns.ipynb #215ded7a
 def _is_label(table: SeriesTable, name: str) -> bool:
     cells = table.cells[name][~table.is_missing[name]]
     has_fraction = (table.numbers[name] % 1 > 0).any()
@@ -138,7 +144,7 @@ def _is_daily(table: SeriesTable, roles: ColumnRoles, name: str) -> bool:
     days = table.cells[name]
     keys = table.cells[to_term_list(roles.subject)]
     stretches = ((days != days.shift()) | (keys != keys.shift()).any(axis=1)).cumsum()
-    return days.nunique() > 1 and stretches.value_counts().median() <= MAX_PROMPTS_PER_DAY
+    return bool(days.nunique() > 1 and stretches.value_counts().median() <= MAX_PROMPTS_PER_DAY)
 
 # %% ../../../nbs/brain/series/13_columns.ipynb #ffde1968
 MIN_PROMPT_INTERVAL = pd.Timedelta(minutes=5)

@@ -55,7 +55,7 @@ def compute_schedule(table: SeriesTable, roles: ColumnRoles, runs: pd.Series) ->
         positions = runs.groupby(runs).cumcount()
     return pd.DataFrame({"day": days, "position": positions})
 
-# %% ../../../nbs/brain/series/15_diary.ipynb #8a542a53
+# %% ../../../nbs/brain/series/15_diary.ipynb #d59ccb74
 MAX_REPEATED_SHARE = 0.05
 MAX_GAP_LENGTH = 50  # bounds the rows that a wrong date adds; no lag is this long
 
@@ -79,7 +79,7 @@ def build_diary_scan(schedule: pd.DataFrame, values: Floats) -> Scan:
     rows = np.r_[0, np.cumsum(steps)].astype(int)
     run = np.full((rows[-1] + 1, values.shape[1]), np.nan)
     run[rows[: len(prompts)]] = values[prompts.index]
-    notes = ()
+    notes: tuple[str, ...] = ()
     if not np.isnan(np.delete(values, prompts.index, axis=0)).all():
         notes = ("Answers that repeat a prompt, or lack its day or number, are left out.",)
     return Scan(run, is_diary=True, night_count=int(is_night.sum()), notes=notes)

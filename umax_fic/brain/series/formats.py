@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['is_image', 'SeriesReader']
 
-# %% ../../../nbs/brain/series/07_formats.ipynb #6582bd46
+# %% ../../../nbs/brain/series/07_formats.ipynb #d1a7d84f
 import json
 import re
 from collections.abc import Callable
@@ -21,7 +21,7 @@ from nibabel.filebasedimages import FileBasedImage
 
 from .afni import select_means
 from .bold import open_scan
-from .columns import is_key_name
+from .columns import find_key_names
 from .long_table import move_index_to_columns, open_table
 from .matlab import read_matlab, select_conn_columns
 from .matrix import REGIONS_BY_VOLUMES, VOLUMES_BY_REGIONS, orient_matrix
@@ -63,7 +63,7 @@ def is_image(source: Any) -> bool:
         return bool(re.search(r"\.(nii|hdr|img|mgz|mgh)(\.gz)?$", source.name.lower()))
     return isinstance(source, FileBasedImage)
 
-# %% ../../../nbs/brain/series/07_formats.ipynb #a6c42621
+# %% ../../../nbs/brain/series/07_formats.ipynb #45dab2fb
 @dataclass(frozen=True)
 class SeriesReader:
     """How to read each file of one study: its `options`, with the regions table and atlas read."""
@@ -86,7 +86,7 @@ class SeriesReader:
 
     def _orient_frame(self, name: str, frame: pd.DataFrame) -> Scan | pd.DataFrame:
         orientation, is_unnamed = self.options.orientation, isinstance(frame.columns, pd.RangeIndex)
-        has_ids = is_key_name(str(frame.index.name), self.options, ("subject",))
+        has_ids = find_key_names([str(frame.index.name)], self.options, ("subject",))
         has_row_names = frame.index.inferred_type == "string" and not has_ids
         if orientation == REGIONS_BY_VOLUMES or (not orientation and has_row_names and is_unnamed):
             frame, orientation = frame.T, VOLUMES_BY_REGIONS

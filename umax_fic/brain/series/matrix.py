@@ -5,10 +5,11 @@
 # %% auto #0
 __all__ = ['VOLUMES_BY_REGIONS', 'REGIONS_BY_VOLUMES', 'is_integral', 'orient_matrix', 'name_scan']
 
-# %% ../../../nbs/brain/series/18_matrix.ipynb #6dfedcf7
+# %% ../../../nbs/brain/series/18_matrix.ipynb #43f92080
 import re
 from collections.abc import Collection
 from dataclasses import replace
+from typing import Final
 
 import numpy as np
 
@@ -19,7 +20,8 @@ from ...graphs.lagged_design import MIN_PAIRS
 from ...io.limits import check_series_size
 from ...io.spec import Guess
 
-VOLUMES_BY_REGIONS, REGIONS_BY_VOLUMES = "volumes-by-regions", "regions-by-volumes"
+VOLUMES_BY_REGIONS: Final = "volumes-by-regions"
+REGIONS_BY_VOLUMES: Final = "regions-by-volumes"
 
 # %% ../../../nbs/brain/series/18_matrix.ipynb #8220ae84
 def is_integral(values: Floats) -> bool:

@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['read_npz']
 
-# %% ../../../nbs/brain/series/21_npz.ipynb #48fdbb3d
+# %% ../../../nbs/brain/series/21_npz.ipynb #18ff0d1d
 import zipfile
 import zlib
 from pathlib import Path
@@ -15,13 +15,13 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from .columns import is_key_name, list_event_columns
+from .columns import find_key_names, list_event_columns
 from ..series_options import SeriesOptions
 from ...core.errors import InputError
 from ...core.memory import check_memory
 from ...io.tables import to_text
 
-# %% ../../../nbs/brain/series/21_npz.ipynb #2f79f590
+# %% ../../../nbs/brain/series/21_npz.ipynb #265104aa
 def _load_arrays(path: Path) -> dict[str, NDArray[Any]]:
     try:
         with zipfile.ZipFile(path) as archive:
@@ -55,8 +55,10 @@ def read_npz(path: Path, options: SeriesOptions) -> pd.DataFrame:
         columns["subject"] = np.repeat(np.arange(1, len(signals) + 1), signals.shape[1])
     for name, array in arrays.items():
         is_text = array.dtype.kind in "SU"
-        is_regressor = array.dtype.kind == "f" and is_key_name(name, options, ["run"])  # "task"
-        is_key = is_key_name(name, options) and not is_regressor
+        is_regressor = array.dtype.kind == "f" and find_key_names(
+            [name], options, ["run"]
+        )  # "task"
+        is_key = find_key_names([name], options) and not is_regressor
         is_column = is_key or name in list_event_columns(options)
         if is_column and signals.ndim == 3 and array.shape == (len(signals),):
             columns[name] = np.repeat(array, signals.shape[1])

@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['read_text_series']
 
-# %% ../../../nbs/brain/series/01_text.ipynb #cce6f843
+# %% ../../../nbs/brain/series/01_text.ipynb #d08a7cc4
 import re
 from collections.abc import Collection
 from contextlib import suppress
@@ -18,7 +18,7 @@ from nibabel.openers import Opener
 
 from .afni import ROISTATS_HEADER, has_netts_codes, parse_roistats
 from .cells import parse_cells
-from .columns import ROLES, is_key_name
+from .columns import ROLES, find_key_names
 from umax_fic.brain.series.matrix import (
     REGIONS_BY_VOLUMES,
     VOLUMES_BY_REGIONS,
@@ -45,12 +45,12 @@ from umax_fic.io.tables import (
     read_text,
 )
 
-# %% ../../../nbs/brain/series/01_text.ipynb #d57d4c8c
+# %% ../../../nbs/brain/series/01_text.ipynb #dc4e30e0
 def _has_key(
     row: list[str], options: SeriesOptions, roles: Collection[str] = (*ROLES, "region")
 ) -> bool:
     """Whether a cell of `row` names a column with one of `roles`."""
-    return any(is_key_name(cell, options, roles) for cell in row if not is_number(cell))
+    return bool(find_key_names(row, options, roles))
 
 
 def _check_file_size(path: Path, options: SeriesOptions) -> None:
@@ -167,7 +167,7 @@ def _reject_empty_rows(path: Path, body: Rows) -> None:
                 "with n/a if it is a censored volume; otherwise delete the line."
             )
 
-# %% ../../../nbs/brain/series/01_text.ipynb #f0e01c2a
+# %% ../../../nbs/brain/series/01_text.ipynb #4e3b3e03
 def _parse_matrix(source: str, body: Rows) -> Floats:
     """The cells of `body`, which has no header, as numbers."""
     with suppress(ValueError):
@@ -176,7 +176,7 @@ def _parse_matrix(source: str, body: Rows) -> Floats:
     table = parse_cells(source, frame.rename(columns=lambda index: str(index + 1)))
     if messages := [*table.column_errors.values()]:
         raise InputError(messages[0])
-    return table.numbers.to_numpy(float)
+    return np.asarray(table.numbers, float)
 
 
 def _has_region_rows(

@@ -221,7 +221,7 @@ def _adjust_for_scans(
         design = replace(design, model=adjusted, summary=summary, classes=None)
     return replace(design, guesses=guesses)
 
-# %% ../../../nbs/studies/graph/08_design.ipynb #b946b48b
+# %% ../../../nbs/studies/graph/08_design.ipynb #d5c62cf4
 def build_study_design(
     options: DesignOptions, series: list[Series], excluded: Sequence[str] = ()
 ) -> StudyDesign:
@@ -245,8 +245,8 @@ def build_study_design(
     sizes = _count_groups(join, subjects, labels, classes, table.attrs["source"])
     model = _build_model(columns.values.iloc[indices], columns, subjects.factorize()[0], join.visit)
     covariates = [name for name in columns.values if name not in (columns.target, columns.time)]
-    summary = {"target": columns.target, "covariates": covariates, "time": columns.time}
-    summary |= {"sizes": sizes, "n_subjects": model.subject_count, "n_scans": len(tested)}
+    summary: dict[str, Any] = {"target": columns.target, "time": columns.time, "sizes": sizes}
+    summary |= {"covariates": covariates, "n_subjects": model.subject_count, "n_scans": len(tested)}
     is_grouped = classes is not None and sum(sizes.values()) == model.subject_count
     guesses = [guess for guess in columns.variables.guesses if guess.topic != "families"]
     clustered = _cluster_families(model, columns.families.iloc[indices])
