@@ -56,7 +56,7 @@ class CleanedFile:
     confound_names: list[str]
     notes: list[str]
 
-# %% ../../../nbs/brain/series/12_cleaning.ipynb #cb94e4c8
+# %% ../../../nbs/brain/series/12_cleaning.ipynb #356c17b5
 def _find_zero_volumes(values: Floats) -> Bools:
     """The volumes that are 0 in every region, unless the signal itself can take that value."""
     if not (values == 0).any() or (np.abs(values) > 0).any(axis=1).all():
@@ -80,9 +80,11 @@ def _mask_missing_cells(run: Floats, names: list[str]) -> tuple[Floats, list[str
     is_empty = 2 * is_observed[has_data].sum(axis=0) <= has_data.sum()
     is_censored = np.asarray(~is_observed[:, ~is_empty].all(axis=1))
     masked, notes = np.where(is_censored[:, None] | is_empty, np.nan, run), []
-    if (is_lacking := ~is_observed[is_censored & has_data].all(axis=0) & ~is_empty).any():
-        listed = format_truncated_list(np.array(names)[is_lacking], 4)
-        notes.append(f"Rows that lack a value are censored. It is missing or infinite in {listed}.")
+    if (is_censored & has_data).any():
+        notes.append("Rows with a missing or infinite value are censored.")
+    if (is_often_missing := (is_observed[has_data].mean(axis=0) < 0.9) & ~is_empty).any():
+        listed = format_truncated_list(np.array(names)[is_often_missing], 4)
+        notes.append(f"Over a tenth of the rows are censored for lack of {listed}.")
     return masked, notes
 
 # %% ../../../nbs/brain/series/12_cleaning.ipynb #e10a8d40

@@ -5,9 +5,11 @@
 # %% auto #0
 __all__ = ['MAX_TR', 'MAX_LATE_EVENT_SHARE', 'convolve_events', 'build_task_regressors']
 
-# %% ../../../nbs/brain/series/14_events.ipynb #07b3bc09
+# %% ../../../nbs/brain/series/14_events.ipynb #997bb090
 import warnings
 from collections.abc import Sequence
+from contextlib import redirect_stdout
+from io import StringIO
 from itertools import pairwise
 from typing import Any
 
@@ -27,7 +29,7 @@ from umax_fic.io.tables import (
     read_text_column,
 )
 
-# %% ../../../nbs/brain/series/14_events.ipynb #7cd98acc
+# %% ../../../nbs/brain/series/14_events.ipynb #6771f692
 MAX_TR = 30  # seconds: the length of the haemodynamic response
 MAX_LATE_EVENT_SHARE = 0.25  # a scan that was stopped early misses fewer of its events
 
@@ -70,7 +72,11 @@ def convolve_events(table: pd.DataFrame, volume_count: int, tr: float | None) ->
         )
     codes, names = events["trial_type"].factorize(sort=True)
     events = events.assign(trial_type=[f"c{code}" for code in codes])  # nilearn reserves names
-    with warnings.catch_warnings(action="ignore", category=UserWarning):  # on durations of 0
+    # nilearn warns of durations of 0, and prints a line about the column `modulation`.
+    with (
+        warnings.catch_warnings(action="ignore", category=UserWarning),
+        redirect_stdout(StringIO()),
+    ):
         design = make_first_level_design_matrix(
             tr * np.arange(volume_count), events, "glover", drift_model=None
         )
