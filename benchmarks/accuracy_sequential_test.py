@@ -49,7 +49,7 @@ EFFECTS = {
     "sites": 0.47,
     "between groups": 0.7,
     "within groups": 0.42,
-    "time, censoring by the features": 0.25,
+    "time, censoring by the features": 0.6,
 }
 
 

@@ -45,7 +45,7 @@ def _split_by_overlap(maps: Maps, parcels: Floats, overlap: pd.DataFrame) -> dic
                 parts[f"{name}, {description} regions ({len(codes)})"] = part
     return parts
 
-# %% ../../../nbs/studies/biomarker/13_plot_methods.ipynb #a2bfd241
+# %% ../../../nbs/studies/biomarker/13_plot_methods.ipynb #7f985e81
 class _PlotSource(StudyResult):
     """The parts of a `MapStudy` that its figures read."""
 
@@ -61,7 +61,7 @@ class _PlotSource(StudyResult):
     def _tables(self) -> dict[str, pd.DataFrame]: ...
 
     def _iterate_plots(self) -> Iterator[tuple[str, Callable[[], "JournalFigure"]]]:
-        kinds = [part.kind for part, _ in self.scorer.space.iterate_parts()]
+        kinds = list(self.scorer.space.get_parts())
         plot: Any
         for name, plot in super()._iterate_plots():
             if len(kinds) > 1 and "kind" in signature(plot).parameters:
@@ -84,12 +84,17 @@ class _PlotSource(StudyResult):
         baselines = zip(self.summary["baselines"], self.maps["baselines"], strict=True)
         return {UMAX: self.maps["map"], **dict(baselines)}
 
-    def _get_part(self, kind: str | None, default: str | None = None) -> tuple[Any, slice]:
-        """The space and columns of `kind`, or else of `default` if present, or else the first."""
-        parts = {part.kind: (part, own) for part, own in self.scorer.space.iterate_parts()}
+    def _get_part_name(self, kind: str | None, default_kind: str | None = None) -> str:
+        """The modality named `kind`, or else the first of `default_kind`, or else the first."""
+        parts = self.scorer.space.get_parts()
         if kind is not None and kind not in parts:
             raise InputError(f"`kind` must be one of {list(parts)}, not {kind!r}.")
-        return parts.get(kind or default or "", next(iter(parts.values())))
+        preferred = [name for name, (part, _) in parts.items() if part.kind == default_kind]
+        return kind or [*preferred, *parts][0]
+
+    def _get_part(self, kind: str | None, default_kind: str | None = None) -> tuple[Any, slice]:
+        """The space and columns of the modality that `_get_part_name` selects."""
+        return self.scorer.space.get_parts()[self._get_part_name(kind, default_kind)]
 
     def _plot_part(
         self,
@@ -105,8 +110,11 @@ class _PlotSource(StudyResult):
 
         part, columns = self._get_part(kind)
         if part is not self.scorer.space:
-            scale = ", scaled to their own peak" * is_scaled
-            label, caption = f"{part.kind}: {label}", f"The {part.kind} features{scale}. {caption}"
+            name, scale = (
+                self._get_part_name(kind),
+                ", scaled to their own peak" if is_scaled else "",
+            )
+            label, caption = f"{name}: {label}", f"The {name} features{scale}. {caption}"
         own = {
             title if values[columns].any() else f"{title} (all zero)": values[columns]
             for title, values in maps.items()
@@ -114,7 +122,7 @@ class _PlotSource(StudyResult):
         figure = (plot or plot_maps)(part, scale_by_peak(own) if is_scaled else own, label)
         return figure.with_caption(f"{caption} {figure.caption}".strip())
 
-# %% ../../../nbs/studies/biomarker/13_plot_methods.ipynb #17637d80
+# %% ../../../nbs/studies/biomarker/13_plot_methods.ipynb #a4f0225e
 class _FeaturePlots(_PlotSource):
     @document_figure
     def plot_map(self, kind: str | None = None) -> "JournalFigure":
@@ -127,7 +135,7 @@ class _FeaturePlots(_PlotSource):
         caption = describe_direction(self.summary, self._get_part(kind)[0])
         if "contributions" in self._tables and self.maps["map"].ndim == 1:
             shares = self._tables["contributions"].set_index("kind")["score_share"]
-            share = shares[self._get_part(kind)[0].kind]
+            share = shares[self._get_part_name(kind)]
             caption = f"They give {share:z.0%} of the score's variance. {caption}"
         return self._plot_part(maps, "weight / peak", caption, kind, plot_main_map)
 
@@ -148,9 +156,9 @@ class _FeaturePlots(_PlotSource):
         from umax_fic.studies.biomarker.figures import plot_strongest_connections as plot
 
         maps = self._get_titled_maps("map", "weights")
-        part = self._get_part(None, "connectome")[0]
-        caption = describe_direction(self.summary, part)
-        return self._plot_part(maps, "weight / peak", caption, part.kind, plot)
+        name = self._get_part_name(None, "connectome")
+        caption = describe_direction(self.summary, self._get_part(name)[0])
+        return self._plot_part(maps, "weight / peak", caption, name, plot)
 
     @document_figure
     def plot_lesion_overlap(self) -> "JournalFigure":
