@@ -51,7 +51,7 @@ def project_to_tangent(
         features[subject] = (vectors * np.log(values.clip(floor)) @ vectors.T).take(kept)
     return features
 
-# %% ../../nbs/model_selection/06_tangent.ipynb #ce29fabb
+# %% ../../nbs/model_selection/06_tangent.ipynb #e9ff1901
 SHRINKAGES = (0.2, 0.7)
 
 
@@ -76,12 +76,12 @@ class TangentTransformer(FeatureTransformer):
         self, X: Floats, y: Floats, confounds: Any, groups: Ints, rows: Ints
     ) -> Floats:
         self.mean_ = X[rows].mean(0, dtype=float)
-        self.shrinkages_, self.scales_ = np.array(SHRINKAGES), np.ones(len(SHRINKAGES))
+        self.shrinkages_, self.divisors_ = np.array(SHRINKAGES), np.ones(len(SHRINKAGES))
         total = np.zeros_like(X, np.float32)
         for index, shrinkage in enumerate(SHRINKAGES):
             features = self._project_rows(X, shrinkage)
-            self.scales_[index] = np.sqrt(features[rows].var(0).mean()) or 1
-            total += features / float(self.scales_[index])
+            self.divisors_[index] = np.sqrt(features[rows].var(0).mean()) or 1
+            total += features / float(self.divisors_[index])
         return total
 
     def fit(self, X: Floats, y: Floats, confounds: Any, groups: Ints) -> Self:
@@ -90,6 +90,8 @@ class TangentTransformer(FeatureTransformer):
 
     def transform(self, X: Floats, confounds: Any) -> Floats:
         total = np.zeros_like(X, np.float32)
-        for shrinkage, scale in zip(self.shrinkages_.tolist(), self.scales_.tolist(), strict=True):
+        for shrinkage, scale in zip(
+            self.shrinkages_.tolist(), self.divisors_.tolist(), strict=True
+        ):
             total += self._project_rows(X, shrinkage) / scale
         return total

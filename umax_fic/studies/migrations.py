@@ -37,14 +37,14 @@ def _migrate_map_from_format_1(saved: SavedResult) -> Contents:
     maps = {name: np.asarray(image.dataobj)[mask].T for name, image in images.items()}
     return {"model.json": model, "maps.npz": maps}
 
-# %% ../../nbs/studies/03_migrations.ipynb #4d880309
+# %% ../../nbs/studies/03_migrations.ipynb #35a098c8
 def _migrate_connectome_arrays(arrays: Contents) -> Contents:
     migrated = dict(arrays)
     for name in arrays:
         if name.endswith("/shrinkage_"):
             step = name.removesuffix("shrinkage_")
             migrated[f"{step}shrinkages_"] = np.atleast_1d(migrated.pop(name))
-            migrated[f"{step}scales_"] = np.ones(1)
+            migrated[f"{step}divisors_"] = np.ones(1)
         elif name.endswith("cleaning_options"):
             migrated[name.replace("cleaning_options", "has_diagonal")] = np.array(False)
     return migrated

@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['CORRELATION_MEASURES', 'DIAGONAL_WEIGHT', 'ConnectomeSpace']
 
-# %% ../../../nbs/brain/features/03_connectome.ipynb #b8b70081
+# %% ../../../nbs/brain/features/03_connectome.ipynb #2be4ea1b
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any, Self
@@ -13,6 +13,7 @@ from typing import Any, Self
 import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
+from scipy.sparse import eye_array
 
 from .base import FeatureReader, FeatureSpace, Regions, build_new_reader
 from ...core.arrays import Floats, Ints
@@ -28,7 +29,7 @@ def _label_network_pairs(networks: pd.Series, pairs: Ints, first_code: int) -> R
     labels = np.where(codes < 0, 0, codes + first_code)
     return Regions(labels, {k: f"networks {name}" for k, name in enumerate(names, first_code)})
 
-# %% ../../../nbs/brain/features/03_connectome.ipynb #73d99277
+# %% ../../../nbs/brain/features/03_connectome.ipynb #38bce4c1
 CORRELATION_MEASURES = "correlation", "Fisher z"  # both are read as correlations
 _SAVED_FIELDS = "measure", "file_names", "typical_value", "cleaning_options", "has_diagonal"
 DIAGONAL_WEIGHT = 2.0  # before scaling, a diagonal entry varies about twice as much as the others
@@ -57,11 +58,20 @@ class ConnectomeSpace(FeatureSpace):
         return list_entries(len(self.regions), self.has_diagonal)
 
     def append_diagonal(self, connections: Floats) -> Floats:
-        """The features of `connections` (m, pairs), before the transformers."""
-        shape = len(connections), self._pairs.shape[1]
-        features = np.ones_like(connections, shape=shape)
-        features[:, : connections.shape[1]] = connections
-        return features
+        """The features of `connections` (m, pairs), before the transformers.
+
+        Until the tangent step replaces it, a diagonal entry holds its region's mean connection. So
+        it is missing, or the same in all subjects, only if those connections are.
+        """
+        if not self.has_diagonal:
+            return connections
+        ends = list_entries(len(self.regions), False)
+        incidence = sum(
+            eye_array(len(self.regions), dtype=np.float32, format="csr")[end] for end in ends
+        )
+        with np.errstate(invalid="ignore"):
+            means = np.nan_to_num(connections) @ incidence / (np.isfinite(connections) @ incidence)
+        return np.asfortranarray(np.hstack([connections, means]))
 
     def to_matrix(self, values: Floats) -> Floats:
         """The symmetric matrix that holds a value (n,) for each feature."""
