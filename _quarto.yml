@@ -45,6 +45,7 @@ website:
           - validation/22_stability.ipynb
           - validation/21_significance.ipynb
           - validation/24_sequential_test.ipynb
+          - validation/26_audit.ipynb
           - unambiguous/10_focal_posterior.ipynb
           - unambiguous/11_region_certificates.ipynb
       - section: IV. Focused model selection
@@ -97,7 +98,7 @@ website:
           - section: Graphs
             contents: "graphs/**/!(00|02|03|04|05|10|11|21|40|53)*.ipynb"
           - section: Validation
-            contents: "validation/**/!(00|02|20|21|22|24)*.ipynb"
+            contents: "validation/**/!(00|02|20|21|22|24|26)*.ipynb"
           - section: Files
             contents: io/*
           - section: Cohorts

@@ -90,7 +90,7 @@ def select_technical_confounds(arrays: CohortArrays, technical: pd.DataFrame) ->
         design = np.hstack([design, candidates.pop(selected[-1])])
     return selected
 
-# %% ../../nbs/validation/26_audit.ipynb #ac08ace4
+# %% ../../nbs/validation/26_audit.ipynb #c26fdd9d
 MAX_REMAINING_SHARE = 0.5  # of the score's correlation with the target
 MIN_AUDIT_COUNT = 10  # independent rows that have a value
 REMOVED, ACCOUNTS, INSEPARABLE = "removed", "accounts for the result", "inseparable"
@@ -107,7 +107,7 @@ def _audit_variable(rows: _IndependentRows, scores: Floats, column: pd.Series) -
     if (count := int(has_value.sum())) < MIN_AUDIT_COUNT:
         return {"n": count}
     y, scores, encoded, design = (
-        each[has_value] for each in (rows.y, scores, encoded, rows.design)
+        array[has_value] for array in (rows.y, scores, encoded, rows.design)
     )
     with_target, with_score = (_measure_association(v, encoded, design) for v in (y, scores))
     return {

@@ -74,7 +74,7 @@ class CovariateEffect:
             {name: {k: -v for k, v in levels.items()} for name, levels in self.offsets.items()},
         )
 
-# %% ../../nbs/validation/00_confounds.ipynb #6d6fdeb5
+# %% ../../nbs/validation/00_confounds.ipynb #4dddb8f1
 @dataclass(eq=False)
 class ConfoundModel(Residualiser):
     """The confounds' `columns` and categorical `levels`; after `fit`, their effect per feature."""
@@ -149,18 +149,19 @@ class ConfoundModel(Residualiser):
     def get_column_mask(self, names: Collection[str | None]) -> Bools:
         """The columns of `Z` that encode the confounds `names`, with their hinge terms."""
         slices = self._get_column_slices()
-        owners = [name for name, span in slices.items() for _ in range(span.start, span.stop)]
-        owners += [name for name, knots in self.knots.items() for _ in knots]
-        return np.array([name in names for name in owners])
+        column_names = [name for name, span in slices.items() for _ in range(span.start, span.stop)]
+        column_names += [name for name, knots in self.knots.items() for _ in knots]
+        return np.array([name in names for name in column_names])
 
     def to_effect(self, weights: Floats, constant: float = 0.0) -> CovariateEffect:
         """The function `constant + Z @ weights`, in the units of the confounds."""
         w, slices, offsets = weights / self.scale, self._get_column_slices(), {}
         constant -= float(w @ self.center)
         for name, levels in self.levels.items():
-            span, shares = w[slices[name]], self.center[slices[name]]
-            constant += float(span @ shares)
-            rows = zip(levels, span - span @ shares, shares, strict=True)
+            level_weights, shares = w[slices[name]], self.center[slices[name]]
+            mean_weight = float(level_weights @ shares)
+            constant += mean_weight
+            rows = zip(levels, level_weights - mean_weight, shares, strict=True)
             offsets[name] = {level: float(offset) for level, offset, share in rows if share > 0}
         hinge_weights = iter(w[slices[self.columns[-1]].stop :].tolist())
         bends = {

@@ -4,9 +4,9 @@
 
 # %% auto #0
 __all__ = ['UMAX', 'COVARIATES_ONLY', 'COMBINED', 'SITE_ONLY', 'METRICS', 'CHANCE', 'MAX_JACKKNIFE_BLOCKS', 'MIN_GROUP_COUNT',
-           'compute_auc', 'compute_correlation', 'compute_residuals', 'compute_residual_degrees_of_freedom',
-           'compute_within_site_auc', 'centre_within_sites', 'compute_performance', 'compute_site_performance',
-           'get_primary_metric', 'is_at_chance']
+           'compute_margin', 'compute_interval', 'compute_auc', 'compute_correlation', 'compute_residuals',
+           'compute_residual_degrees_of_freedom', 'compute_within_site_auc', 'centre_within_sites',
+           'compute_performance', 'compute_site_performance', 'get_primary_metric', 'is_at_chance']
 
 # %% ../../nbs/validation/02_metrics.ipynb #b884cbe1
 from collections.abc import Mapping
@@ -35,7 +35,28 @@ CHANCE = {"auc": 0.5, "balanced_accuracy": 0.5, "r": 0.0, "c_index": 0.5, "parti
 MAX_JACKKNIFE_BLOCKS = 1000  # more groups are left out several at a time, to bound the memory
 MIN_GROUP_COUNT = 4  # with fewer independent subjects, a correlation has no interval
 
-# %% ../../nbs/validation/02_metrics.ipynb #6c33bb1a
+# %% ../../nbs/validation/02_metrics.ipynb #8e4c8d13
+def compute_margin(values: Floats, inflation: float) -> float:
+    """Half of the 95% interval, from a metric's values without each group."""
+    df = len(values) - 1
+    return float(inflation * stdtrit(df, 0.975) * np.sqrt(df * values.var()))
+
+
+def compute_interval(
+    value: float, margin: float, minimum: float, count: float
+) -> tuple[float, float]:
+    """Wilson's interval in [`minimum`, 1]; `count` is the sample size if `margin` is 0."""
+    p, margin = (value - minimum) / (1 - minimum), margin / (1 - minimum)
+    shrinkage = margin**2 / (p * (1 - p)) if margin > 1e-9 and 0 < p < 1 else 1.96**2 / count
+    radius = np.sqrt(shrinkage * p * (1 - p) + shrinkage**2 / 4)
+    bounds = (p + shrinkage / 2 + np.array([-radius, radius])) / (1 + shrinkage)
+    low, high = minimum + (1 - minimum) * bounds
+    return float(low), float(high)
+
+
+_compute_margin, _compute_interval = compute_margin, compute_interval
+
+# %% ../../nbs/validation/02_metrics.ipynb #b8a37d13
 def _divide_or_default(numerator: Floats, denominator: Floats, default: float) -> Floats:
     quotient = np.full(len(numerator), default)
     return np.asarray(np.divide(numerator, denominator, out=quotient, where=denominator > 1e-12))
@@ -45,11 +66,11 @@ def compute_auc(y: Floats, s: Floats, subsets: Floats) -> Floats:
     """The AUC of the scores `s` in each of the `subsets`; ties count half."""
     cases, controls = np.flatnonzero(y == 1), np.flatnonzero(y == 0)
     controls = controls[s[controls].argsort()]
-    below = np.pad(subsets[:, controls].cumsum(1), ((0, 0), (1, 0)))
-    wins = below[:, s[controls].searchsorted(s[cases], "left")]
-    wins += below[:, s[controls].searchsorted(s[cases], "right")]
-    pair_counts = subsets[:, cases].sum(1) * below[:, -1]
-    return _divide_or_default((subsets[:, cases] * wins).sum(1) / 2, pair_counts, 0.5)
+    controls_below = np.pad(subsets[:, controls].cumsum(1), ((0, 0), (1, 0)))
+    concordant = controls_below[:, s[controls].searchsorted(s[cases], "left")]
+    concordant += controls_below[:, s[controls].searchsorted(s[cases], "right")]
+    pair_counts = subsets[:, cases].sum(1) * controls_below[:, -1]
+    return _divide_or_default((subsets[:, cases] * concordant).sum(1) / 2, pair_counts, 0.5)
 
 
 def compute_correlation(y: Floats, s: Floats, subsets: Floats) -> Floats:
@@ -73,23 +94,6 @@ def compute_residual_degrees_of_freedom(covariates: Floats) -> int:
     """The degrees of freedom that are left by `compute_residuals`."""
     rank = np.linalg.matrix_rank(normalise_rows(compute_residuals(covariates, None).T), 1e-8)
     return len(covariates) - 1 - int(rank)
-
-# %% ../../nbs/validation/02_metrics.ipynb #f86c8ce3
-def _compute_margin(values: Floats, inflation: float) -> float:
-    """Half of the 95% interval, from a metric's values without each group."""
-    df = len(values) - 1
-    return float(inflation * stdtrit(df, 0.975) * np.sqrt(df * values.var()))
-
-
-def _compute_interval(
-    value: float, margin: float, minimum: float, count: float
-) -> tuple[float, float]:
-    p, margin = (value - minimum) / (1 - minimum), margin / (1 - minimum)
-    shrinkage = margin**2 / (p * (1 - p)) if margin > 1e-9 and 0 < p < 1 else 1.96**2 / count
-    radius = np.sqrt(shrinkage * p * (1 - p) + shrinkage**2 / 4)
-    bounds = (p + shrinkage / 2 + np.array([-radius, radius])) / (1 + shrinkage)
-    low, high = minimum + (1 - minimum) * bounds
-    return float(low), float(high)
 
 # %% ../../nbs/validation/02_metrics.ipynb #bd9c4a47
 def compute_within_site_auc(y: Floats, s: Floats, subsets: Floats, sites: Ints) -> Floats:
@@ -129,7 +133,7 @@ def _compute_metric(
     predictor = {"auc": s, "balanced_accuracy": 1.0 * (s > threshold)}[metric]
     return compute_within_site_auc(y, predictor, subsets, sites)
 
-# %% ../../nbs/validation/02_metrics.ipynb #debfb224
+# %% ../../nbs/validation/02_metrics.ipynb #285f986e
 def compute_performance(
     y: Floats,
     scores: Mapping[str, Floats],
@@ -160,7 +164,7 @@ def compute_performance(
     df = len(y) if covariates is None else max(compute_residual_degrees_of_freedom(covariates), 1)
     site = np.zeros(len(y), int) if sites is None else pd.factorize(np.asarray(sites))[0]
     responses = np.array([target.to_response(column) for column in y.T])
-    rows, first = [], dict[str, Floats]()
+    rows, reference_values = [], dict[str, Floats]()
     for method, s in scores.items():
         for metric in target.metrics if covariates is None else [*target.metrics, "partial_r"]:
             observed = responses if metric == "partial_r" else y.T
@@ -168,17 +172,19 @@ def compute_performance(
             design: Any = subsets, site, threshold, covariates
             values = np.mean([_compute_metric(metric, *pair, *design) for pair in columns], axis=0)
             inflation = np.sqrt(2 if cross_validated else 1)
-            inflation *= np.sqrt(len(y) / df) if metric == "partial_r" else 1
-            margin = _compute_margin(values[1:], inflation)
-            bounds = _compute_interval(values[0], margin, 2 * CHANCE[metric] - 1, count)
+            if metric == "partial_r":
+                inflation *= np.sqrt(len(y) / df)
+            margin = compute_margin(values[1:], inflation)
+            bounds = compute_interval(values[0], margin, 2 * CHANCE[metric] - 1, count)
             is_floored = method == COVARIATES_ONLY and values[0] < CHANCE[metric]
-            lead = first.setdefault(metric, values) - (CHANCE[metric] if is_floored else values)
-            leads = lead[0] + _compute_margin(lead[1:], inflation) * np.array([0, -1, 1])
-            rows.append((method, metric, values[0], *bounds, *leads))
+            reference = reference_values.setdefault(metric, values)
+            difference = reference - (CHANCE[metric] if is_floored else values)
+            offsets = compute_margin(difference[1:], inflation) * np.array([0, -1, 1])
+            rows.append((method, metric, values[0], *bounds, *(difference[0] + offsets)))
     names = ["method", "metric", "value", "low", "high", "lead", "lead_low", "lead_high"]
     return pd.DataFrame(rows, columns=names)
 
-# %% ../../nbs/validation/02_metrics.ipynb #229e6750
+# %% ../../nbs/validation/02_metrics.ipynb #34f190ec
 def compute_site_performance(
     y: Floats, scores: Floats, target: Target, sites: Any, groups: Any, cross_validated: bool = True
 ) -> pd.DataFrame:
@@ -190,7 +196,7 @@ def compute_site_performance(
     metric, rows = target.metrics[0], []
     for site, members in pd.Series(y).groupby(np.asarray(sites)).indices.items():
         values = [np.nan] * 3
-        is_informative = all(each.any() for each in target.get_strata(y[members]))
+        is_informative = all(stratum.any() for stratum in target.get_strata(y[members]))
         if (
             is_informative
             and np.ptp(y[members]) > 0

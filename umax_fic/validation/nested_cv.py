@@ -153,7 +153,7 @@ def _score_outer_fold(arrays: CohortArrays, plan: NestedFits, run: int) -> tuple
         replace(first, transformer=None),
     )
 
-# %% ../../nbs/validation/20_nested_cv.ipynb #927f360b
+# %% ../../nbs/validation/20_nested_cv.ipynb #0b5b1d6c
 class _Repeat(NamedTuple):
     """The out-of-fold `effects` of each method and the `predictions`, with the fits behind them."""
 
@@ -174,12 +174,12 @@ def _run_repeat(
         progress_callback()
     setting_scores, by_fold, predictions, fold_fits = zip(*outputs, strict=True)
     order = np.concatenate([test for _, test in plan.outer]).argsort()
-    effects = {name: np.concatenate([each[name] for each in by_fold])[order] for name in by_fold[0]}
+    effects = {name: np.concatenate([fold[name] for fold in by_fold])[order] for name in by_fold[0]}
     if arrays.sites is not None:
         effects[SITE_ONLY] = _score_site_alone(arrays, plan.outer)
     return _Repeat(effects, np.concatenate(predictions)[order], plan, setting_scores, fold_fits)
 
-# %% ../../nbs/validation/20_nested_cv.ipynb #536c7af0
+# %% ../../nbs/validation/20_nested_cv.ipynb #8bc7b172
 def run_nested_cv(
     arrays: CohortArrays,
     methods: Mapping[str, LinearMethod],
@@ -205,7 +205,7 @@ def run_nested_cv(
     )
     first = next(runs)
     outputs = [(run.effects, run.predictions) for run in chain([first], runs)]
-    effects = {name: np.mean([each[name] for each, _ in outputs], 0) for name in first.effects}
+    effects = {name: np.mean([repeat[name] for repeat, _ in outputs], 0) for name in first.effects}
     transformed, transformers = arrays.apply_transformers()
     fits = first.plan.fit_all_subjects(transformed, first.setting_scores)
     progress_callback()

@@ -65,7 +65,7 @@ class _Residualiser:
         unit_residuals = normalise_rows(self.compute_residuals(values).T).T
         return np.asarray(unit_residuals * np.sqrt(self.degrees_of_freedom))
 
-# %% ../../nbs/validation/24_sequential_test.ipynb #8700494b
+# %% ../../nbs/validation/24_sequential_test.ipynb #9f6fd832
 STEP_COUNT = 4  # grid fits; the cohort is split into one more fold than this
 MIN_GROUP_COUNT = 5  # the statistic is at most the square root of the number of scored groups
 LEARNING_RATE = 0.5  # in simulations, 0 loses power on a focal signal and 1 on a diffuse one
@@ -92,8 +92,8 @@ def _compute_sequential_z(
     ]
     tasks = [(arrays, method, *split) for split in splits if len(split[1])]
     grid_scores: list[Floats] = []
-    for each in run_parallel(_score_grid, tasks[::-1], jobs):  # the longest first, to balance jobs
-        grid_scores.insert(0, each)
+    for scores in run_parallel(_score_grid, tasks[::-1], jobs):  # longest first, to balance jobs
+        grid_scores.insert(0, scores)
         progress_callback()
     for step, subject_scores in enumerate(grid_scores, 1):
         current, remaining, later = (
@@ -118,7 +118,7 @@ def _compute_sequential_z(
         return None
     return float(terms.sum() / np.sqrt(np.maximum(pooled_variance, group_terms @ group_terms)))
 
-# %% ../../nbs/validation/24_sequential_test.ipynb #808f789c
+# %% ../../nbs/validation/24_sequential_test.ipynb #c3c7a0d4
 ORDER_CORRELATION = STEP_COUNT / (STEP_COUNT + 1)  # the share of pairs that are in different folds
 
 
@@ -147,7 +147,8 @@ def run_sequential_test(
     for repeat in range(repeats):
         fold = arrays.assign_folds(STEP_COUNT + 1, np.random.default_rng([seed, 3, repeat]))
         z = _compute_sequential_z(arrays, method, fold, jobs, progress_callback or (lambda: None))
-        statistics += [] if z is None else [z]
+        if z is not None:
+            statistics.append(z)
     if not statistics:
         return {}
     variance = ORDER_CORRELATION + (1 - ORDER_CORRELATION) / len(statistics)

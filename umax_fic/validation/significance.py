@@ -59,6 +59,14 @@ def draw_permuted_targets(arrays: CohortArrays, draw_count: int, seed: int = 0) 
         draws = [target.permute_values(y, effect, block, rng) for rng in rngs]
     return np.reshape(draws, (draw_count, len(y))).take(item, axis=1)
 
+# %% ../../nbs/validation/21_significance.ipynb #c0b8f65c
+def compute_sequential_p(observed: float, null: Floats, stop_count: int) -> float:
+    """The p-value of `observed` in `null`, stopping after `stop_count` values at least as large."""
+    exceedances = np.flatnonzero(null >= observed - 1e-9)
+    if len(exceedances) >= stop_count:
+        return stop_count / (int(exceedances[stop_count - 1]) + 1)
+    return (len(exceedances) + 1) / (len(null) + 1)
+
 # %% ../../nbs/validation/21_significance.ipynb #bdb10ba1
 def _studentize_correlations(parts: Floats, target: Floats, item: Ints) -> Floats:
     """The correlation of each unit row of `parts` with `target`, over its standard error."""
@@ -103,15 +111,7 @@ def _compute_statistics(
         values[0] = compute_auc(y, scores, np.ones((1, len(y))))[0]
     return np.array([values, np.concatenate(studentized)])
 
-# %% ../../nbs/validation/21_significance.ipynb #c0b8f65c
-def compute_sequential_p(observed: float, null: Floats, stop_count: int) -> float:
-    """The p-value of `observed` in `null`, stopping after `stop_count` values at least as large."""
-    exceedances = np.flatnonzero(null >= observed - 1e-9)
-    if len(exceedances) >= stop_count:
-        return stop_count / (int(exceedances[stop_count - 1]) + 1)
-    return (len(exceedances) + 1) / (len(null) + 1)
-
-# %% ../../nbs/validation/21_significance.ipynb #62fbcfac
+# %% ../../nbs/validation/21_significance.ipynb #c8e90661
 @dataclass(frozen=True, eq=False)
 class PermutationResult:
     """The `observed` value of `metric`, and its `null` value in each permutation that was run.
@@ -132,9 +132,15 @@ class PermutationResult:
 
 def _describe_scheme(arrays: CohortArrays) -> str:
     varies = pd.Series(arrays.y).groupby(arrays.group_indices).nunique() > 1
-    overall = "between subjects" if arrays.groups is None else "between whole groups"
-    overall += "" if arrays.sites is None else " of the same site"
-    scope = " and ".join(["within groups"] * int(varies.any()) + [overall] * int(not varies.all()))
+    between = "between subjects" if arrays.groups is None else "between whole groups"
+    if arrays.sites is not None:
+        between += " of the same site"
+    scopes = []
+    if varies.any():
+        scopes.append("within groups")
+    if not varies.all():
+        scopes.append(between)
+    scope = " and ".join(scopes)
     if arrays.design is None:
         return f"the target was permuted {scope}"
     return arrays.target.permutation_scheme.format(scope)
@@ -149,7 +155,7 @@ def _save_checkpoint(path: Path, null: list[Floats]) -> None:
 def _reduce_statistics(statistics: Floats) -> Floats:
     return np.array([*statistics[:, 0], statistics[1, 1:].max(initial=-np.inf)])
 
-# %% ../../nbs/validation/21_significance.ipynb #4d073a57
+# %% ../../nbs/validation/21_significance.ipynb #16c7e256
 def run_permutation_test(
     arrays: CohortArrays,
     method: LinearMethod,
@@ -169,9 +175,9 @@ def run_permutation_test(
     `labels` (n,) or (k, n) is each feature's region code or 0, and must not depend on the
     target. `folds`, `inner_folds`, `seed` and `jobs` are as in `run_nested_cv`.
 
-    Finished permutations are saved in
-    the `checkpoint` directory and resumed from it. `duration_callback` receives the estimated
-    seconds before the first permutation; `progress_callback` is called after each.
+    Finished permutations are saved in the `checkpoint` directory and resumed from it.
+    `duration_callback` receives the estimated seconds before the first permutation;
+    `progress_callback` is called after each.
     """
     splitter = NestedSplitter(folds, inner_folds, seed)
     progress_callback = progress_callback or (lambda: None)
