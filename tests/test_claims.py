@@ -12,9 +12,10 @@ import umax_fic as uf
 from umax_fic.model_selection.targets import BINARY
 from umax_fic.studies.biomarker.config import BiomarkerConfig
 from umax_fic.validation import sequential_test
-from umax_fic.validation.audit import ACCOUNTS, INSEPARABLE, REMOVED, audit_variables
+from umax_fic.validation.audit import audit_variables
 from umax_fic.validation.baselines import build_baseline_methods
 from umax_fic.validation.cohort_arrays import CohortArrays
+from umax_fic.validation.metrics import ACCOUNTS, INSEPARABLE, REMOVED
 from umax_fic.validation.nested_cv import run_nested_cv
 
 QUICK = dict(folds=3, inner_folds=2, repeats=1, resamples=0, baselines=False, progress=False)

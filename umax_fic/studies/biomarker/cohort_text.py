@@ -6,14 +6,14 @@
 __all__ = ['NOTABLE_DROPPED_SHARE', 'get_row_noun', 'compute_dropped_share', 'describe_exclusions', 'describe_adjustments',
            'describe_explanations', 'describe_audit']
 
-# %% ../../../nbs/studies/biomarker/07_cohort_text.ipynb #ba9c1f27
+# %% ../../../nbs/studies/biomarker/07_cohort_text.ipynb #ff7af51f
 from collections.abc import Mapping
 from typing import Any
 
 import pandas as pd
 
 from ...core.messages import format_truncated_list
-from ...validation.audit import ACCOUNTS, INSEPARABLE
+from ...validation.metrics import ACCOUNTS, INSEPARABLE
 
 NOTABLE_DROPPED_SHARE = 0.1  # above it, the subjects who remain may not represent the cohort
 
