@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['THRESHOLDS', 'TREAT_ALL', 'compute_net_benefit']
 
-# %% ../../nbs/validation/38_net_benefit.ipynb #f5b6ac2c
+# %% ../../nbs/validation/38_net_benefit.ipynb #fcd1d9d6
 from collections.abc import Mapping
 
 import numpy as np
@@ -21,7 +21,7 @@ TREAT_ALL = "treat all"
 def compute_net_benefit(
     is_case: Bools, probabilities: Mapping[str, Floats], jackknife: Jackknife
 ) -> pd.DataFrame:
-    """The `net_benefit` of each `model`, and of `TREAT_ALL`, at each `threshold`, with intervals."""
+    """The `net_benefit` of each `model`, and of `TREAT_ALL`, by `threshold`, with intervals."""
     rows = []
     for model, probability in {**probabilities, TREAT_ALL: np.ones(len(is_case))}.items():
         for threshold in THRESHOLDS:

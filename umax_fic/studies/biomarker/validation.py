@@ -61,7 +61,7 @@ class _ValidationData(StudyResult):
     def _remove_subject_data(self) -> Self:
         raise InputError("A validation holds no model to export. Export the study's own result.")
 
-# %% ../../../nbs/studies/biomarker/26_validation.ipynb #500e03eb
+# %% ../../../nbs/studies/biomarker/26_validation.ipynb #62665999
 class _ValidationPlots(_ValidationData):
     @document_figure
     def plot_scores(self) -> "JournalFigure":
@@ -104,7 +104,7 @@ class _ValidationPlots(_ValidationData):
         panels = {name: (METRIC_NAMES[name], marks.get(name)) for name in names if name in measured}
         require_figure_data(panels, "subjects whose targets differ")
         return plot_subsets(self.metrics, self.internal, panels).with_caption(
-            "Each subset of the new cohort, with its number of scans and 95% intervals. Grey is the "
+            "Each subset, with its number of scans and 95% intervals. Grey is the "
             "study's own cross-validation. A dotted line is chance, or perfect calibration."
         )
 

@@ -51,7 +51,7 @@ def _format_metrics(rows: pd.DataFrame, names: list[str]) -> str:
         f"{METRIC_NAMES[name]} {format_row(rows.loc[name])}" for name in names if name in rows.index
     )
 
-# %% ../../../nbs/studies/biomarker/24_validation_text.ipynb #17e76138
+# %% ../../../nbs/studies/biomarker/24_validation_text.ipynb #50229a23
 def _describe_discrimination(summary: Summary, tables: Tables) -> Iterator[str]:
     rows, metric = get_main_rows(tables["metrics"]), get_validation_target(summary).metrics[0]
     if metric not in rows.index:
@@ -107,9 +107,10 @@ def _describe_predictions(summary: Summary, metrics: pd.DataFrame) -> Iterator[s
         yield f"Observed minus predicted is not 0 at: {format_truncated_list(values, 6, '; ')}."
     if "coverage" in rows.index:
         noun = "sets of classes" if summary["classes"] else "intervals"
-        yield f"The {COVERAGE:.0%} {noun} held the truth for {rows['value']['coverage']:.0%} of the scans."
+        coverage = rows["value"]["coverage"]
+        yield f"The {COVERAGE:.0%} {noun} held the truth for {coverage:.0%} of the scans."
 
-# %% ../../../nbs/studies/biomarker/24_validation_text.ipynb #4aaad3c7
+# %% ../../../nbs/studies/biomarker/24_validation_text.ipynb #9fb4ccfd
 def _describe_comparison(comparison: pd.DataFrame) -> Iterator[str]:
     for model, rows in comparison[comparison["model"] != FULL_MODEL].groupby("model", sort=False):
         verdicts = []
@@ -117,9 +118,8 @@ def _describe_comparison(comparison: pd.DataFrame) -> Iterator[str]:
             verdict = "not shown to differ"
             if row["gain_low"] > 0 or row["gain_high"] < 0:
                 verdict = "better" if row["gain"] > 0 else "worse"
-            verdicts.append(
-                f"its {METRIC_NAMES[row['metric']]} is {verdict}, with a gain of {format_row(row, 'gain')}"
-            )
+            name, gain = METRIC_NAMES[row["metric"]], format_row(row, "gain")
+            verdicts.append(f"its {name} is {verdict}, with a gain of {gain}")
         yield f"Beside {model}, {'; '.join(verdicts)}."
 
 
