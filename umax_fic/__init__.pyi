@@ -15,6 +15,7 @@ from .graphs.baselines import NeighbourhoodGraph as NeighbourhoodGraph
 from .graphs.baselines import TSCGMGraph as TSCGMGraph
 from .graphs.fic_graph import FICGraph as FICGraph
 from .report.fic import fic_plot as fic_plot
+from .studies.biomarker.comparison import compare_maps as compare_maps
 from .studies.biomarker.pipeline import biomarker_study as biomarker_study
 from .studies.graph.pipeline import graph_study as graph_study
 from .studies.loading import load as load

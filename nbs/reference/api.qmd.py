@@ -20,8 +20,9 @@ brain.features.base:ReadContext brain.features.base:FeatureMatrix
 brain.features.registry:register_feature_space studies.biomarker.figures:plot_maps
 report.style:create_figure focused.focus:Focus focused.focus:Design focused.focus:check_focus"""
 GROUPS = {
-    "Studies": "biomarker_study graph_study run_study load",
-    "What studies return": "studies.biomarker.result:MapStudy studies.graph.result:GraphStudy",
+    "Studies": "biomarker_study graph_study run_study load compare_maps",
+    "What studies return": "studies.biomarker.result:MapStudy studies.graph.result:GraphStudy "
+    "studies.biomarker.validation:MapValidation",
     "UMAX estimators": "UMAXClassifierCV UMAXRegressorCV UMAXClassifier UMAXRegressor "
     "build_gaussian_atoms",
     "UMAX on arrays": "in_rowspace SolutionSet ambiguity unambiguous.ambiguity:Ambiguity umax "

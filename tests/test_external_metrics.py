@@ -1,0 +1,83 @@
+"""Validation metrics match other libraries, and their intervals cover the truth."""
+
+import numpy as np
+import pandas as pd
+import pytest
+import statsmodels.api as sm
+from scipy.special import expit
+
+from umax_fic.model_selection.targets import BINARY, CONTINUOUS
+from umax_fic.validation.clinical import compute_prediction_metrics
+from umax_fic.validation.metrics import compute_performance
+
+
+def simulate_scores(target, rng, count):
+    """A score table whose predictions are too extreme and too high."""
+    linear = rng.normal(size=count)
+    if target is BINARY:
+        y = 1.0 * (rng.random(count) < expit(linear - 0.3))
+    else:
+        y = linear - 0.3 + rng.normal(size=count)
+    predictions = 1.3 * linear[None]
+    columns = target.build_score_columns(predictions, predictions, np.zeros(1))
+    return y, pd.DataFrame(columns | target.decode_columns(y))
+
+
+def compute_true_values(target):
+    y, scores = simulate_scores(target, np.random.default_rng(1), 400_000)
+    if target is CONTINUOUS:
+        return {
+            "r": 0.5**0.5,
+            "r2": 1 - 1.18 / 2,
+            "mae": np.abs(y - scores["predicted"]).mean(),
+            "calibration_slope": 1 / 1.3,
+            "calibration_offset": -0.3,
+        }
+    ranks = scores["score"].rank(pct=True)
+    return {
+        "auc": 0.5 + ranks[y == 1].mean() - ranks[y == 0].mean(),
+        "sensitivity": (scores["score"][y == 1] > 0).mean(),
+        "specificity": (scores["score"][y == 0] <= 0).mean(),
+        "brier": np.mean((scores["probability"] - y) ** 2),
+        "calibration_slope": 1 / 1.3,
+        "calibration_offset": np.mean(y - scores["probability"]),
+    }
+
+
+@pytest.mark.parametrize("target", [CONTINUOUS, BINARY], ids=["number", "classes"])
+def test_intervals_cover_92_to_98_percent_of_500_validations(target):
+    expected, rng, hits = compute_true_values(target), np.random.default_rng(0), []
+    for _ in range(500):
+        y, scores = simulate_scores(target, rng, 100)
+        row = compute_prediction_metrics(scores, target.classes, cross_validated=False).iloc[0]
+        columns = {"": scores["score"].to_numpy()}
+        first = compute_performance(y, columns, target, cross_validated=False).iloc[0]
+        bounds = row.to_dict() | {f"{first['metric']}_{end}": first[end] for end in ("low", "high")}
+        hits.append(
+            {k: bounds[f"{k}_low"] <= v <= bounds[f"{k}_high"] for k, v in expected.items()}
+        )
+    coverages = pd.DataFrame(hits).mean()
+    print(coverages.to_dict())
+    assert coverages.between(0.92, 0.98).all(), coverages
+
+
+def test_cox_slope_matches_statsmodels():
+    rng = np.random.default_rng(0)
+    predicted, sites = rng.normal(size=120), np.arange(120) % 2
+    times = np.ceil(5 * rng.exponential(np.exp(-0.7 * predicted - sites)))
+    events = 1.0 * (rng.random(120) < 0.7)
+    scores = pd.DataFrame({"observed": times, "event": events, "predicted": predicted})
+    row = compute_prediction_metrics(scores.assign(site=sites), (), cross_validated=False).iloc[0]
+    fit = sm.PHReg(times, predicted[:, None], events, strata=sites).fit()
+    assert row["calibration_slope"] == pytest.approx(fit.params[0], abs=1e-6)
+    bounds = row[["calibration_slope_low", "calibration_slope_high"]].to_list()
+    assert bounds == pytest.approx(fit.conf_int()[0], abs=0.06)
+
+
+def test_separated_classes_have_no_calibration_slope():
+    log_odds = np.linspace(-3, 3, 20)[None]
+    columns = BINARY.build_score_columns(log_odds, log_odds, np.zeros(1))
+    scores = pd.DataFrame(columns | BINARY.decode_columns(1.0 * (log_odds[0] > 0)))
+    row = compute_prediction_metrics(scores, BINARY.classes).iloc[0]
+    assert np.isnan(row["calibration_slope"])
+    assert row["sensitivity"] == 1 and 0.6 < row["sensitivity_low"] < 0.8
