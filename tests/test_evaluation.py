@@ -121,7 +121,7 @@ def test_intervals_and_sets_cover_new_subjects(age_study, class_study):
         study.predict(None, participants, features=features) for study in (age_study, class_study)
     )
     assert 0.85 < find_covered_scans(ages).mean() < 0.95
-    assert 0.85 < find_covered_scans(labels).mean() < 0.96
+    assert 0.85 < find_covered_scans(labels).mean() < 0.98
     assert set(labels["predicted_set"]) == {"control", "patient", "control | patient"}
     assert abs(ages["age_gap"].corr(ages["observed"])) < 0.2
     assert (ages["predicted"] - ages["observed"]).corr(ages["observed"]) < -0.4

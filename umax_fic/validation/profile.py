@@ -5,8 +5,8 @@
 # %% auto #0
 __all__ = ['ProfileDesign', 'Regression', 'CohortProfile', 'fit_profile']
 
-# %% ../../nbs/validation/34_profile.ipynb #ca52acb5
-from dataclasses import dataclass
+# %% ../../nbs/validation/34_profile.ipynb #47d83c34
+from dataclasses import dataclass, replace
 from typing import Any, Self
 
 import numpy as np
@@ -88,7 +88,7 @@ class Regression:
         """`values` of these `columns` in residual standard deviations; 0 where there is none."""
         return values / np.where(self.scale[columns] > 0, self.scale[columns], np.inf)
 
-# %% ../../nbs/validation/34_profile.ipynb #6df2fff0
+# %% ../../nbs/validation/34_profile.ipynb #5172d8e7
 @dataclass(frozen=True, eq=False)
 class CohortProfile:
     """The regressions of a cohort of `people_count` people on its `design`."""
@@ -106,6 +106,26 @@ class CohortProfile:
         effects = self.targets.compute_deviations(targets, Z) @ self.features.patterns[:, columns]
         deviations = self.features.compute_deviations(X, Z, columns)
         return self.features.standardise(deviations - effects, columns)
+
+    def round_coefficients(self) -> Self:
+        """A copy whose means, slopes and patterns are rounded to two of their standard errors."""
+
+        def round_regression(model: Regression) -> Regression:
+            steps = np.where(model.scale > 0, 2 * model.scale / np.sqrt(self.people_count), np.nan)
+            target_scales = np.where(self.targets.scale > 0, self.targets.scale, 1)[:, None]
+            units = {"mean": steps, "slopes": steps}
+            units["patterns"] = steps / target_scales[: len(model.patterns)]
+            rounded = {}
+            for name, unit in units.items():
+                values = getattr(model, name)
+                rounded[name] = np.where(unit > 0, np.round(values / unit) * unit, values).astype(
+                    np.float32
+                )
+            return replace(model, **rounded)
+
+        return replace(
+            self, features=round_regression(self.features), scores=round_regression(self.scores)
+        )
 
 
 def fit_profile(

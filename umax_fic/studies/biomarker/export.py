@@ -95,7 +95,7 @@ def _anonymise_outcome(model: OutcomeModel | None, census: Census) -> OutcomeMod
         expected_score=_remove_small_groups(model.expected_score, census),
     )
 
-# %% ../../../nbs/studies/biomarker/19_export.ipynb #970d0c65
+# %% ../../../nbs/studies/biomarker/19_export.ipynb #02178584
 def _reset_statistics(arrays: Mapping[str, Any], is_rare: Bools, common: Floats) -> dict[str, Any]:
     neutral: dict[str, Any] = {
         "mean": common,
@@ -140,6 +140,8 @@ def _anonymise_scorer(scorer: Scorer, census: Census) -> Scorer:
     if record:
         correction = record.gap_correction and _remove_small_groups(record.gap_correction, census)
         record = replace(record, gap_correction=correction, census=None, fingerprints=None)
+        if census.sparse_means or any(map(census.get_small_levels, census.levels)):
+            record = replace(record, profile=record.profile.round_coefficients())
     sparse_names = set(map(normalise_name, census.sparse_means))
     scorer = replace(
         scorer,
