@@ -102,17 +102,20 @@ def test_other_patients_on_the_same_scanner_are_predicted(age_study, class_study
             assert "withheld" not in age_study.predict(None, participants, features=features)
 
 
-def test_other_units_get_no_prediction_even_with_reference_subjects():
-    participants, features = simulate_cohort(0)
-    volumes = (3000 * (features - 2)).rename(columns=lambda name: f"{name[:-10]}_volume")
-    study = run_study(participants[:100], volumes, target="age")
-    reference = list(participants["participant_id"][100:110])
-    result = study.predict(None, participants[100:], features=volumes / 1000, reference=reference)
-    assert result["predicted"].isna().all()
-    assert study.predict(features=volumes[100:101] / 1000)["predicted"].isna().all()
-    volumes.iloc[100] /= 1000
-    predicted = study.predict(features=volumes[100:]).dropna(subset="predicted")
-    assert list(predicted["participant_id"]) == list(volumes.index[101:])
+def test_other_scale_gets_no_prediction_even_with_reference_subjects(age_study):
+    participants, features = simulate_cohort(1, 50)
+    rescaled = features.mean() + 3 * (features - features.mean())
+    reference = list(participants["participant_id"][:10])
+    result = age_study.predict(None, participants, features=rescaled, reference=reference)
+    assert result["predicted"].isna().all() and set(result["withheld"]) == {"cohort on another scale"}
+
+
+def test_outlying_scan_is_withheld_and_the_others_are_predicted(age_study):
+    _, features = simulate_cohort(1, 50)
+    features.iloc[0, :8] += np.tile([0.7, -0.7], 4)
+    assert age_study.predict(features=features[:1])["predicted"].isna().all()
+    predicted = age_study.predict(features=features).dropna(subset="predicted")
+    assert list(predicted["participant_id"]) == list(features.index[1:])
 
 
 def test_intervals_and_sets_cover_new_subjects(age_study, class_study):

@@ -42,7 +42,7 @@ def simulate_surfaces(rng, directory):
     for name, row in zip(IDS, values, strict=True):
         image = nib.MGHImage(row[:, None, None], np.eye(4))
         image.to_filename(directory / f"{name}_lh.thickness.mgh")
-    return {"images": str(directory / "*.mgh")}, values
+    return {"images": str(directory / "*.mgh"), "mesh": "fsaverage5"}, values
 
 
 def simulate_series(rng, directory):
@@ -107,6 +107,7 @@ def test_only_subject_of_a_site_cannot_be_rebuilt(simulate, tmp_path):
     for path in (tmp_path / "model").iterdir():
         content = path.read_bytes() if path.suffix != ".npz" else str(dict(np.load(path))).encode()
         assert b"Lonely" not in content and b"sub-0" not in content, path.name
+    inputs.pop("mesh", None)
     expected, actual = (each.predict(participants=TABLE, **inputs) for each in (study, model))
     assert np.allclose(
         actual["score"][:-1], expected["score"][:-1], atol=0.1 * expected["score"].std()
@@ -158,7 +159,7 @@ def test_rare_table_values_are_not_exported():
     study = uf.biomarker_study(TABLE, **inputs, sites=False, select="*", **OPTIONS)
     assert study.scorer.transformers[0].mean_[-1] == pytest.approx(15.5 / 60)
     files = study._remove_subject_data().to_files()
-    files["model.npz"].pop("allowed", None)
+    del files["model.npz"]["allowed"], files["maps.npz"]["parcels"]
     assert not read_vectors(files, 151)[:, -1].any()
 
 

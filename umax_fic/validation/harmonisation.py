@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['MAX_ITERATIONS', 'TOLERANCE', 'SiteHarmoniser']
 
-# %% ../../nbs/validation/01_harmonisation.ipynb #5f7aeec4
+# %% ../../nbs/validation/01_harmonisation.ipynb #ce9b70e3
 from typing import Any, Self
 
 import numpy as np
@@ -16,6 +16,7 @@ from ..model_selection.transformers import FeatureTransformer
 from .census import Census
 
 MAX_ITERATIONS, TOLERANCE = 100, 1e-5  # the fixed point takes under ten iterations in practice
+_CONSTANT_COLUMN = "(constant)"  # keeps the table of covariates from being empty
 
 
 def _shrink_site_effects(means: Floats, variances: Floats, count: int) -> tuple[Floats, Floats]:
@@ -33,7 +34,7 @@ def _shrink_site_effects(means: Floats, variances: Floats, count: int) -> tuple[
             break
     return gamma, np.sqrt(delta_squared)
 
-# %% ../../nbs/validation/01_harmonisation.ipynb #9a770375
+# %% ../../nbs/validation/01_harmonisation.ipynb #5d5027f5
 class SiteHarmoniser(FeatureTransformer):
     """ComBat for the confound `site_column`, with the other confounds as linear covariates."""
 
@@ -41,7 +42,7 @@ class SiteHarmoniser(FeatureTransformer):
         self.site_column = site_column
 
     def _encode_covariates(self, confounds: pd.DataFrame) -> pd.DataFrame:
-        others = confounds.drop(columns=self.site_column).assign(**{"(constant)": 0.0})
+        others = confounds.drop(columns=self.site_column).assign(**{_CONSTANT_COLUMN: 0.0})
         return pd.get_dummies(others, prefix_sep="\t", dtype=float)
 
     def fit(self, X: Floats, y: Floats, confounds: Any, groups: Ints) -> Self:
@@ -111,8 +112,10 @@ class SiteHarmoniser(FeatureTransformer):
         is_kept = np.isin(self.sites_, list(shifts))
         self.sites_, self.scales_ = self.sites_[is_kept], self.scales_[is_kept]
         self.shifts_ = np.array([shifts[site] for site in self.sites_]).reshape(self.scales_.shape)
-        names, _, levels = np.char.partition(self.covariate_names_, "\t").T
-        is_kept = ~np.isin(names, list(census.sparse_means))
+        parts = [name.partition("\t") for name in self.covariate_names_]
+        names, _, levels = np.array(parts, str).reshape(-1, 3).T
+        # The constant's slope is rounding error, which still mixes the other rows.
+        is_kept = ~np.isin(names, [_CONSTANT_COLUMN, *census.sparse_means])
         for name in filter(census.get_small_levels, set(names)):
             rows = np.flatnonzero(names == name)
             effects = self.slopes_[rows] / self.covariate_scales_[rows, None]

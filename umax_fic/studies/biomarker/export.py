@@ -5,8 +5,8 @@
 # %% auto #0
 __all__ = ['MIN_WEIGHT_COUNT', 'anonymise_fields']
 
-# %% ../../../nbs/studies/biomarker/19_export.ipynb #b8441ce3
-from collections.abc import Mapping
+# %% ../../../nbs/studies/biomarker/19_export.ipynb #eb8510e2
+from collections.abc import Mapping, Sequence
 from copy import deepcopy
 from dataclasses import replace
 from typing import Any, cast
@@ -14,10 +14,13 @@ from typing import Any, cast
 import numpy as np
 import pandas as pd
 
+from ...brain.features.base import FeatureSpace
+from ...brain.features.connectome import ConnectomeSpace
 from ...core.arrays import Bools, Floats
 from ...core.disclosure import MIN_EXPORT_COUNT
 from ...core.errors import InputError
 from ...core.options import list_options
+from ...io.spec import InputSpec
 from ...io.tables import normalise_name
 from ...report.privacy import select_anonymous
 from .config import BiomarkerConfig
@@ -75,7 +78,7 @@ def _check_census(study: MapData, census: Census) -> None:
                 f"`min_overlap={MIN_WEIGHT_COUNT}` or a `mask` without those locations."
             )
 
-# %% ../../../nbs/studies/biomarker/19_export.ipynb #5eb5d14b
+# %% ../../../nbs/studies/biomarker/19_export.ipynb #f15a1279
 def _remove_small_groups(effect: CovariateEffect, census: Census) -> CovariateEffect:
     constant, slopes, bends = effect.constant, dict(effect.slopes), dict(effect.bends)
     for name in slopes.keys() & census.sparse_means.keys():
@@ -95,7 +98,34 @@ def _anonymise_outcome(model: OutcomeModel | None, census: Census) -> OutcomeMod
         expected_score=_remove_small_groups(model.expected_score, census),
     )
 
-# %% ../../../nbs/studies/biomarker/19_export.ipynb #02178584
+
+def _anonymise_spec(spec: InputSpec, census: Census) -> InputSpec:
+    """`spec` without its guesses, which name subjects and files, and without small levels."""
+    columns = []
+    for column in spec.columns:
+        small_levels = census.get_small_levels(column.name)
+        levels = column.levels and tuple(each for each in column.levels if each not in small_levels)
+        columns.append(replace(column, levels=levels))
+    return replace(spec, columns=tuple(columns), guesses=(), scans=())
+
+
+def _replace_parts(scorer: Scorer, parts: Sequence[FeatureSpace]) -> Scorer:
+    space: Any = scorer.space
+    return replace(scorer, space=replace(space, parts=parts) if len(parts) > 1 else parts[0])
+
+
+def _remove_scan_lengths(scorer: Scorer, sites: Sequence[str]) -> Scorer:
+    """`scorer` without the length to which the series of these `sites` were cut."""
+    parts = [part for part, _ in scorer.space.iterate_parts()]
+    for index, part in enumerate(parts):
+        if isinstance(part, ConnectomeSpace):
+            limits = {
+                site: count for site, count in part.volume_limits.items() if site not in sites
+            }
+            parts[index] = replace(part, volume_limits=limits)
+    return _replace_parts(scorer, parts)
+
+# %% ../../../nbs/studies/biomarker/19_export.ipynb #997f05ca
 def _reset_statistics(arrays: Mapping[str, Any], is_rare: Bools, common: Floats) -> dict[str, Any]:
     neutral: dict[str, Any] = {
         "mean": common,
@@ -122,11 +152,9 @@ def _remove_rare_features(scorer: Scorer, counts: Any, common: Floats) -> Scorer
         part.from_arrays(_reset_statistics(part.to_arrays(), is_rare[columns], common[columns]))
         for part, columns in scorer.space.iterate_parts()
     ]
-    space: Any = scorer.space
     constant = scorer.effect.constant + float(scorer.coef[is_removed] @ common[is_removed])
     return replace(
-        scorer,
-        space=replace(space, parts=parts) if len(parts) > 1 else parts[0],
+        _replace_parts(scorer, parts),
         coef=scorer.coef * ~is_removed,
         effect=replace(scorer.effect, constant=constant),
     )
@@ -151,7 +179,9 @@ def _anonymise_scorer(scorer: Scorer, census: Census) -> Scorer:
         column_limits={k: v for k, v in scorer.column_limits.items() if k not in sparse_names},
         transformers=steps,
         training=record,
+        spec=_anonymise_spec(scorer.spec, census),
     )
+    scorer = _remove_scan_lengths(scorer, census.get_small_levels(scorer.site_column or ""))
     if census.feature_counts is None or census.feature_counts.min() >= MIN_EXPORT_COUNT:
         return scorer
     return _remove_rare_features(scorer, census.feature_counts, np.asarray(census.common_values))

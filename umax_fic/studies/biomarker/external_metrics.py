@@ -58,7 +58,7 @@ def _iterate_subsets(
         for label in labels[rows].cat.remove_unused_categories().cat.categories:
             yield column, label, rows & (labels == label).to_numpy()
 
-# %% ../../../nbs/studies/biomarker/21_external_metrics.ipynb #e87ef75e
+# %% ../../../nbs/studies/biomarker/21_external_metrics.ipynb #757ba282
 def _build_jackknife(scored: ScoredCohort, rows: Bools) -> Jackknife:
     return Jackknife.from_groups(get_group_indices(scored.cohort)[rows])
 
@@ -75,7 +75,11 @@ def _measure_subset(scored: ScoredCohort, rows: Bools, within_sites: bool) -> li
     estimates, classes = [], scored.cohort.target.classes
     performance = scored.measure_discrimination({UMAX: scored.scores}, rows, within_sites)
     if performance is not None:
-        kept = performance[performance["metric"] != "balanced_accuracy"]
+        omitted = [
+            "balanced_accuracy",
+            *([] if scored.scorers[0].covariate_names else ["partial_r"]),
+        ]
+        kept = performance[~performance["metric"].isin(omitted)]
         estimates += kept[["metric", "value", "low", "high"]].itertuples(index=False, name=None)
     if not scored.has_predictions:
         return estimates
@@ -122,7 +126,7 @@ def build_internal_table(study: MapData) -> pd.DataFrame:
             rows.append((name, overall[name], *bounds))
     return pd.DataFrame(rows, columns=["metric", "value", "low", "high"])
 
-# %% ../../../nbs/studies/biomarker/21_external_metrics.ipynb #eb9c53b9
+# %% ../../../nbs/studies/biomarker/21_external_metrics.ipynb #a2f9b042
 FULL_MODEL, COVARIATES_ALONE, NO_MODEL = "model", "covariates alone", "no model"
 
 
@@ -144,6 +148,10 @@ def _predict_without_map(study: MapData, scored: ScoredCohort) -> dict[str, Floa
     for values in predictions.values() if cohort.target.kind == "number" else ():
         errors = pd.Series(values[0] - scored.y[0]).where(scored.is_reference)
         values[0] -= errors.groupby(scored.sites).transform("mean").fillna(0)
+    if COVARIATES_ALONE in predictions and np.allclose(
+        predictions[COVARIATES_ALONE], predictions[NO_MODEL]
+    ):
+        del predictions[COVARIATES_ALONE]  # the only covariate is the site, and every site is new
     return predictions
 
 

@@ -18,7 +18,7 @@ from umax_fic.studies.biomarker.scorer import (
     serialise_scorer,
 )
 
-# %% ../../../nbs/studies/biomarker/14_files.ipynb #eeb46101
+# %% ../../../nbs/studies/biomarker/14_files.ipynb #99946893
 def _list_model_stems(maps: dict[str, Floats]) -> list[str]:
     return [f"model{k + 1}" for k in range(len(maps["map"]))] if maps["map"].ndim > 1 else ["model"]
 
@@ -38,8 +38,9 @@ class MapFiles(MapData):
     @classmethod
     def from_files(cls, saved: SavedResult) -> Self:
         maps = saved["maps.npz"]
+        is_change = bool(saved["summary.json"]["parameters"].get("change"))
         scorers = [
-            deserialise_scorer(saved[f"{stem}.json"], saved[f"{stem}.npz"])
+            deserialise_scorer(saved[f"{stem}.json"], saved[f"{stem}.npz"], is_change)
             for stem in _list_model_stems(maps)
         ]
         names = [field.name for field in fields(cls) if f"{field.name}.tsv" in saved]

@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['BiomarkerSummary', 'has_named_regions', 'Scorer', 'serialise_scorer', 'deserialise_scorer']
 
-# %% ../../../nbs/studies/biomarker/04_scorer.ipynb #1ca1d59d
+# %% ../../../nbs/studies/biomarker/04_scorer.ipynb #ff31f714
 from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass, field
 from typing import Any, NotRequired, TypedDict
@@ -13,6 +13,7 @@ from typing import Any, NotRequired, TypedDict
 import numpy as np
 import pandas as pd
 
+from ...brain.changes import build_feature_transformers
 from ...brain.features.base import FeatureSpace
 from ...brain.features.registry import load_feature_space
 from ...core.arrays import Floats, select_prefixed
@@ -133,7 +134,7 @@ class Scorer:
         """The number, or log-odds, from `scores` and covariates; in format 1, `scores` alone."""
         return self.outcome_model.predict(scores, confounds) if self.outcome_model else scores
 
-# %% ../../../nbs/studies/biomarker/04_scorer.ipynb #bc3b83e5
+# %% ../../../nbs/studies/biomarker/04_scorer.ipynb #fa4b9f92
 def serialise_scorer(scorer: Scorer) -> dict[str, Any]:
     """The contents of `model.json` and `model.npz`."""
     model, arrays = asdict(scorer.effect), scorer.space.to_arrays() | {"coef": scorer.coef}
@@ -152,10 +153,12 @@ def serialise_scorer(scorer: Scorer) -> dict[str, Any]:
     return {"model.json": model, "model.npz": arrays}
 
 
-def deserialise_scorer(model: dict[str, Any], arrays: Mapping[str, Any]) -> Scorer:
-    """The inverse of `serialise_scorer`."""
+def deserialise_scorer(
+    model: dict[str, Any], arrays: Mapping[str, Any], is_change: bool = False
+) -> Scorer:
+    """The inverse of `serialise_scorer`; `is_change` if the features are changes between visits."""
     space = load_feature_space(model["feature_kind"], arrays)
-    transformers = space.build_transformers()
+    transformers = build_feature_transformers(space, is_change)
     transformers += [SiteHarmoniser(model["site_column"])] * model["is_harmonised"]
     for index, transformer in enumerate(transformers):
         transformer.set_state(select_prefixed(arrays, f"step{index}/"))

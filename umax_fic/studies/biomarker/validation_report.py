@@ -5,14 +5,14 @@
 # %% auto #0
 __all__ = ['render_validation_report']
 
-# %% ../../../nbs/studies/biomarker/25_validation_report.ipynb #bb26ff3c
+# %% ../../../nbs/studies/biomarker/25_validation_report.ipynb #e9231584
 from collections.abc import Iterator, Mapping
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from ...report.html import embed_figure, render_template
+from ...report.html import embed_figure, format_number, render_template
 from ...report.privacy import select_anonymous
 from ...report.style import JournalFigure
 from .external_metrics import ALL, FULL_MODEL, WITHIN_SITES
@@ -46,7 +46,7 @@ def _list_key_results(summary: Summary, tables: Tables) -> Iterator[tuple[str, s
             f"{CHANCE[metric]:g}. In its own study: {internal[metric]:z.2f}.",
         )
     if "mae" in values:
-        comparison = tables["comparison"].query("metric == 'mae' and model != @FULL_MODEL")
+        comparison = tables["comparison"].query("metric == 'mae'")[1:]
         others = [
             f" With {row.model}: {format_estimate(row.value)}." for row in comparison.itertuples()
         ]
@@ -79,7 +79,7 @@ def _list_key_results(summary: Summary, tables: Tables) -> Iterator[tuple[str, s
         f"{counts}. {trained}" if counts else trained,
     )
 
-# %% ../../../nbs/studies/biomarker/25_validation_report.ipynb #90835566
+# %% ../../../nbs/studies/biomarker/25_validation_report.ipynb #70fb4c8a
 def _format_cells(table: pd.DataFrame, name: str = "value") -> list[str]:
     return [format_row(row, name) for _, row in table.iterrows()]
 
@@ -129,7 +129,10 @@ def _format_tables(tables: Tables, primary_metric: str) -> dict[str, pd.DataFram
         formatted["comparison"] = pd.DataFrame(columns)
     if (table := tables.get("replication")) is not None:
         cells = _format_cells(table.rename(columns={"r": "value"}))
-        formatted["replication"] = table.assign(r=cells).drop(columns=["low", "high"])
+        p_values = table.filter(like="p_value").map(
+            lambda p: "< 0.0001" if p < 1e-4 else format_number(p)
+        )
+        formatted["replication"] = table.assign(r=cells, **p_values).drop(columns=["low", "high"])
     formatted |= {name: tables[name] for name in ("differences", "shifts") if name in tables}
     return {
         name: table.rename(columns=lambda title: title.replace("_", " "))

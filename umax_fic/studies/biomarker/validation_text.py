@@ -6,7 +6,7 @@
 __all__ = ['Summary', 'Tables', 'METRIC_NAMES', 'IDEAL_VALUES', 'get_validation_target', 'get_main_rows', 'format_row',
            'find_calibration_faults', 'describe_validation', 'describe_validation_cautions']
 
-# %% ../../../nbs/studies/biomarker/24_validation_text.ipynb #62723e76
+# %% ../../../nbs/studies/biomarker/24_validation_text.ipynb #ce6a4cc3
 from collections.abc import Iterator, Mapping
 from typing import Any
 
@@ -15,7 +15,7 @@ import pandas as pd
 
 from ...core.messages import format_truncated_list
 from ...model_selection.targets import Target, build_target
-from .external_metrics import ALL, FULL_MODEL, WITHIN_SITES
+from .external_metrics import ALL, FULL_MODEL, NO_MODEL, WITHIN_SITES
 from ...validation.clinical import PREDICTION_METRICS, format_estimate
 from ...validation.conformal import COVERAGE
 from ...validation.metrics import CHANCE, METRICS
@@ -51,7 +51,7 @@ def _format_metrics(rows: pd.DataFrame, names: list[str]) -> str:
         f"{METRIC_NAMES[name]} {format_row(rows.loc[name])}" for name in names if name in rows.index
     )
 
-# %% ../../../nbs/studies/biomarker/24_validation_text.ipynb #50229a23
+# %% ../../../nbs/studies/biomarker/24_validation_text.ipynb #34ad6f0f
 def _describe_discrimination(summary: Summary, tables: Tables) -> Iterator[str]:
     rows, metric = get_main_rows(tables["metrics"]), get_validation_target(summary).metrics[0]
     if metric not in rows.index:
@@ -60,6 +60,7 @@ def _describe_discrimination(summary: Summary, tables: Tables) -> Iterator[str]:
     new: Any = rows.loc[metric]
     old: Any = tables["internal"].set_index("metric").loc[metric]
     scope = ", within sites" if new["subset"] == WITHIN_SITES else ""
+    estimate = format_row(new).replace("(", "(95% interval ")
     change = new["value"] - old["value"]
     margin = np.hypot(new["high"] - new["low"], old["high"] - old["low"]) / 2
     verdict = "is within the uncertainty of the two estimates"
@@ -69,7 +70,7 @@ def _describe_discrimination(summary: Summary, tables: Tables) -> Iterator[str]:
         )
     yield (
         f"On {summary['n_scans']:,} new scans{scope}, the map reached {METRICS[metric]} "
-        f"{format_row(new)}; chance is {CHANCE[metric]:g}. Its own study's cross-validation gave "
+        f"{estimate}; chance is {CHANCE[metric]:g}. Its own study's cross-validation gave "
         f"{format_row(old)}. The change of {change:+z.2f} {verdict}."
     )
 
@@ -110,7 +111,7 @@ def _describe_predictions(summary: Summary, metrics: pd.DataFrame) -> Iterator[s
         coverage = rows["value"]["coverage"]
         yield f"The {COVERAGE:.0%} {noun} held the truth for {coverage:.0%} of the scans."
 
-# %% ../../../nbs/studies/biomarker/24_validation_text.ipynb #9fb4ccfd
+# %% ../../../nbs/studies/biomarker/24_validation_text.ipynb #72af1ac3
 def _describe_comparison(comparison: pd.DataFrame) -> Iterator[str]:
     for model, rows in comparison[comparison["model"] != FULL_MODEL].groupby("model", sort=False):
         verdicts = []
@@ -160,7 +161,9 @@ def describe_validation(summary: Summary, tables: Tables) -> list[str]:
             f"{count:,} reference scans calibrated their sites, and are in no figure above."
         )
     if (count := len(tables["dropped"]) - summary["n_reference"]) > 0:
-        sentences.append(f"{count:,} scans or rows could not be evaluated, and were left out.")
+        sentences.append(
+            f"{count:,} other scans or rows were left out; the report gives the reasons."
+        )
     return sentences
 
 
@@ -171,6 +174,12 @@ def describe_validation_cautions(summary: Summary, tables: Tables) -> list[str]:
     metric = "partial_r" if summary["covariates"] and "partial_r" in rows.index else metric
     if metric in rows.index and rows["low"][metric] <= CHANCE[metric]:
         sentences.append("In this cohort, the map cannot be told from chance.")
+    if "comparison" in tables:
+        errors = tables["comparison"].query("metric in ['mae', 'brier']")
+        if (errors["gain"][errors["model"] == NO_MODEL] <= 0).any():
+            sentences.append(
+                "Its predictions here are no closer to the truth than the training average is."
+            )
     if summary["is_chance_result"]:
         sentences.append("In its own study, the map could not be told from chance.")
     if sites := format_truncated_list(summary["uncalibrated_sites"]):
