@@ -139,7 +139,7 @@ class GraphEstimate:
     lag: Floats
     granger: Bools
 
-# %% ../../nbs/graphs/01_base.ipynb #f3097e41
+# %% ../../nbs/graphs/01_base.ipynb #72be8983
 class NodewiseGraph(BaseEstimator):
     """A graph in which each region is predicted from its neighbours, now and one volume earlier.
 
@@ -297,7 +297,7 @@ class NodewiseGraph(BaseEstimator):
         # Each row of `edges_`, from [target, source] matrices. No docstring: not on the API page.
         targets, sources = find_edge_indices(self.edges_, self.regions_)
         columns = self.edges_["lag"].to_numpy() * len(self.regions_) + sources
-        return np.hstack([instant, lag])[targets, columns]
+        return np.asarray(np.hstack([instant, lag])[targets, columns])
 
     def to_networkx(self) -> Any:
         """A `networkx.MultiDiGraph` with an edge, keyed by its kind, for each row of `edges_`.

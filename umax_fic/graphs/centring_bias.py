@@ -13,7 +13,7 @@ from .column_blocks import ColumnBlocks, fit_own_lags
 
 SHORT_RUN_LENGTH = 60  # retained volumes; from here on, an autoregression's bias is below 0.04
 
-# %% ../../nbs/graphs/09_centring_bias.ipynb #448a383c
+# %% ../../nbs/graphs/09_centring_bias.ipynb #bac4686c
 def compute_centring_weights(retained: Bools, time: Ints, lag_count: int) -> Floats:
     """The weights w_k of one run with the `retained` volumes, times its number of pairs.
 
@@ -27,7 +27,7 @@ def compute_centring_weights(retained: Bools, time: Ints, lag_count: int) -> Flo
         shares = (2 * pair_mean[indices] - 1 / len(indices)) / len(indices)
         distances = np.abs(np.subtract.outer(indices, indices))
         totals = np.bincount(distances.ravel(), np.repeat(shares, len(indices)), len(weights))
-        weights = len(time) * totals[: len(weights)]
+        weights += len(time) * totals[: len(weights)]
     return weights
 
 # %% ../../nbs/graphs/09_centring_bias.ipynb #02445866

@@ -19,11 +19,11 @@ from .noise import RIDGE
 from .scan_correlations import estimate_attenuation, get_scan_correlations
 from .task_effects import gather_both_ends, list_task_terms
 
-# %% ../../nbs/graphs/54_directed_tests.ipynb #f948a820
+# %% ../../nbs/graphs/54_directed_tests.ipynb #7d37c788
 def compute_pair_coefficients(correlations: Floats) -> Floats:
     """Lags from 1 x targets x sources, from the result of `compute_lagged_correlations`."""
     lag_count, p = len(correlations) - 1, correlations.shape[1]
-    ends = np.stack(np.indices((p, p)), axis=-1)  # the target and the source of each pair
+    ends = np.indices((p, p)).transpose(1, 2, 0)  # the target and the source of each pair
     blocks = np.nan_to_num(correlations)[:, ends[..., :, None], ends[..., None, :]]
     lags = range(lag_count)
     past = np.block([[blocks[b - a] if b >= a else blocks[a - b].mT for b in lags] for a in lags])

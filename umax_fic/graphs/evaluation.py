@@ -39,10 +39,11 @@ DENSE_ESTIMATE = "FIC dense estimate"
 TRAINING_SHARE = 0.75
 MIN_TEST_PAIRS = 5  # one for each block of the standard error
 
-# %% ../../nbs/graphs/40_evaluation.ipynb #45f2d40f
+# %% ../../nbs/graphs/40_evaluation.ipynb #b3c171dc
 def split_runs(runs: Runs) -> tuple[Runs, Runs]:
     """The first three quarters and the rest of one subject's `runs`, standardised by the former."""
-    train, test = [], []
+    train: Runs = []
+    test: Runs = []
     is_by_run = len(runs) >= 4 and max(map(len, runs)) < MIN_PAIRS
     for index, run in enumerate(runs):
         retained = np.flatnonzero(run.notna().any(axis=1))

@@ -75,7 +75,7 @@ def _split_by_index(source: str, values: Floats, index: pd.Index) -> list[Floats
         return list(np.split(*expand_time_index(source, values, times)))
     return [values]
 
-# %% ../../nbs/graphs/00_lagged_design.ipynb #ed878bf9
+# %% ../../nbs/graphs/00_lagged_design.ipynb #f0bab39e
 def to_runs(series: Any, regions: Sequence[Any] | None = None) -> tuple[list[Floats], list[Any]]:
     """The validated runs (volumes x regions) of `series`, and their column order, `regions`."""
     series = series.runs if isinstance(series, TaskSeries) else series
@@ -101,10 +101,15 @@ def to_runs(series: Any, regions: Sequence[Any] | None = None) -> tuple[list[Flo
     return runs, list(regions)
 
 
+def _get_retained_mask(run: Floats) -> Bools:
+    return np.asarray(~np.isnan(run).all(axis=1))
+
+
 def get_paired_mask(run: Floats, lag_count: int = 1) -> Ints:
     """The indices of the retained volumes of `run` that follow `lag_count` retained volumes."""
-    retained = np.flatnonzero(~np.isnan(run).all(axis=1))
-    return retained[lag_count:][retained[lag_count:] - retained[:-lag_count] == lag_count]
+    retained = np.flatnonzero(_get_retained_mask(run))
+    later = retained[lag_count:]
+    return np.asarray(later[later - retained[:-lag_count] == lag_count])
 
 # %% ../../nbs/graphs/00_lagged_design.ipynb #d028d6a4
 def align_conditions(series: TaskSeries) -> list[Floats]:
@@ -205,7 +210,7 @@ class LagPairs:
     def __repr__(self) -> str:
         return f"LagPairs({len(self.Z)} pairs of {self.nonconstant_mask.sum()} regions)"
 
-# %% ../../nbs/graphs/00_lagged_design.ipynb #e0c45ab0
+# %% ../../nbs/graphs/00_lagged_design.ipynb #a6b8ef1b
 def compute_sort_key(now: Floats, before: Floats) -> tuple[int, float]:
     """A key that sorts runs or subjects by their centred lag pairs, `now` and `before`."""
     power = np.sum(now**2 + before**2, axis=0)
@@ -244,7 +249,7 @@ def _pair_runs(
         )
     center = np.average(means, axis=0, weights=np.where(mask, counts, 1))
     scale = np.where(mask, np.sqrt(np.sum(X**2, axis=0) / np.maximum(total, 1)), 1.0)
-    X, retained = X[:, mask] / scale[mask], [~np.isnan(run).all(axis=1) for run in runs]
+    X, retained = X[:, mask] / scale[mask], [_get_retained_mask(run) for run in runs]
     Z = ColumnBlocks(X.shape[1], lag_count).stack_lags(X, time)
     weights = np.array(
         [
@@ -255,7 +260,7 @@ def _pair_runs(
     volumes, weights = X[np.concatenate(retained)], weights[weights.any(axis=1)]
     return LagPairs(Z, time, volumes, regions, mask, center, scale, weights), order
 
-# %% ../../nbs/graphs/00_lagged_design.ipynb #cfdb5b4f
+# %% ../../nbs/graphs/00_lagged_design.ipynb #9ce22d6d
 def stack_centred_rows(tables: Sequence[Floats], rows: Sequence[Any]) -> Floats:
     """The `rows` of each of `tables`, centred by table and stacked."""
     parts = [table[index] for table, index in zip(tables, rows, strict=True)]
@@ -268,7 +273,7 @@ def _remove_inputs(pairs: LagPairs, series: TaskSeries, order: list[int]) -> Lag
     conditions = [aligned[k] for k in order]
     columns = [shift_inputs(values, blocks.lag_count) for values in conditions]
     paired = [get_paired_mask(runs[k], blocks.lag_count) for k in order]
-    retained, residuals = [~np.isnan(runs[k]).all(axis=1) for k in order], []
+    retained, residuals = [np.flatnonzero(_get_retained_mask(runs[k])) for k in order], []
     for values, rows in [(pairs.volumes, retained), (pairs.Z, paired)]:
         protected = stack_centred_rows(columns, rows)
         coef, rank = fit_input_coefficients(protected, values)

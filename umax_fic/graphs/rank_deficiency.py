@@ -63,7 +63,7 @@ def find_dependencies(volumes: Floats, scale: Floats) -> Dependencies:
             directions.append(null / scale[:, None] ** 2)
     return Dependencies(is_total, np.linalg.qr(np.hstack(directions)[~is_total])[0])
 
-# %% ../../nbs/graphs/14_rank_deficiency.ipynb #e908cfce
+# %% ../../nbs/graphs/14_rank_deficiency.ipynb #5e348812
 _ITERATION_COUNT = 10  # the missing fraction of the information is small, so EM converges quickly
 _MIN_PENALTY = 0.05  # of the graphical lasso; a smaller one slows the convergence
 
@@ -73,7 +73,8 @@ def restore_directions(volumes: Floats, directions: Floats) -> tuple[Floats, Flo
     from umax_fic.solvers.graphical_lasso import solve_graphical_lasso
 
     n, p = volumes.shape
-    observed, K = volumes.T @ volumes / n, np.eye(p)
+    observed = volumes.T @ volumes / n
+    K: Floats = np.eye(p)
     penalty = max(_MIN_PENALTY, np.sqrt(np.log(p) / n))
     for _ in range(_ITERATION_COUNT):
         covariance = directions @ np.linalg.solve(directions.T @ K @ directions, directions.T)

@@ -32,7 +32,7 @@ def compute_scan_correlations(runs: Sequence[Floats]) -> Floats:
     """The p x p correlations of one scan's `runs`, with autocorrelations on the diagonal."""
     return get_scan_correlations(compute_lagged_correlations(runs, 1))
 
-# %% ../../nbs/graphs/51_scan_correlations.ipynb #250dcd56
+# %% ../../nbs/graphs/51_scan_correlations.ipynb #f64f6243
 ATTENUATION_STEP_COUNT = 20  # each step about halves the error
 MIN_VARIANCE = 1e-4  # below the sampling variance of a correlation in any usable scan
 
@@ -43,7 +43,7 @@ def estimate_attenuation(correlations: Sequence[Floats]) -> list[Floats]:
     mean = sum(map(np.nan_to_num, correlations)) / counts
     variance = sum(np.nan_to_num(matrix - mean) ** 2 for matrix in correlations) / counts
     weighted_mean = (1 + np.eye(len(mean))) * mean / (variance + MIN_VARIANCE) * (counts > 1)
-    all_factors = []
+    all_factors: list[Floats] = []
     for matrix in correlations:
         cross, square = (
             weighted_mean * np.nan_to_num(matrix),

@@ -38,7 +38,7 @@ def _compute_range(
         return np.nan, np.nan
     return offset + bounds.low, offset + bounds.high
 
-# %% ../../../nbs/studies/graph/02_ambiguity.ipynb #34214b77
+# %% ../../../nbs/studies/graph/02_ambiguity.ipynb #49a9edfa
 def compute_focus_ambiguity(
     graph: FICGraph,
     series: Any,
@@ -54,7 +54,7 @@ def compute_focus_ambiguity(
     volumes = select_focus_volumes(graph.focus, pairs)
     z = (volumes / volumes.sum(axis=0)).T @ pairs.Z
     Z = np.vstack([pairs.Z, np.sqrt(len(pairs.Z)) * pairs.correction])
-    Z = np.linalg.qr(Z, mode="r") if len(Z) > z.shape[1] else Z
+    Z = np.asarray(np.linalg.qr(Z, mode="r")) if len(Z) > z.shape[1] else Z
     x = pairs.drop_empty_regions(np.hstack([graph.instant_, graph.lag_]))
     null = pairs.drop_empty_regions(graph.coef_) - x
     slack = np.sqrt(1 + np.sqrt(2 / graph.effective_n_))

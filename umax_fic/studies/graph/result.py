@@ -109,19 +109,11 @@ def _restore_connectivity(table: pd.DataFrame, metrics: pd.DataFrame) -> pd.Data
     )
     return pd.DataFrame(table.iloc[:, 1:].to_numpy().T, index, pd.Index(table.iloc[:, 0]))
 
-# %% ../../../nbs/studies/graph/05_result.ipynb #64f25843
+# %% ../../../nbs/studies/graph/05_result.ipynb #e12c83f9
 NO_SERIES, NOT_TESTED = "in the table, but has no series", "pooled, but left out of the group test"
 EXCLUDED = "left out of the study"
-_PUBLIC_PARAMETERS = ("focus_weight", "n_factors", "baselines", "n_boot", "seed")
-_PUBLIC_PARAMETERS += (
-    "n_lags",
-    "direction",
-    "connection",
-    "penalty",
-    "rule",
-    "protected",
-    *_COLUMN_OPTIONS,
-)
+_PUBLIC_PARAMETERS = {"focus_weight", "n_factors", "baselines", "n_boot", "seed", *_COLUMN_OPTIONS}
+_PUBLIC_PARAMETERS |= {"n_lags", "direction", "connection", "penalty", "rule", "protected"}
 
 
 def _anonymize_summary(summary: GraphSummary) -> GraphSummary:
