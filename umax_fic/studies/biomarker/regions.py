@@ -18,7 +18,7 @@ from ...core.arrays import Floats, Ints
 if TYPE_CHECKING:  # scoring new subjects loads no solver
     from umax_fic.unambiguous.region_certificates import Certificate
 
-# %% ../../../nbs/studies/biomarker/02_regions.ipynb #1c616d42
+# %% ../../../nbs/studies/biomarker/02_regions.ipynb #0695dfad
 REMAINDER_CODE = 0  # the row of the features that belong to no region or cluster
 
 
@@ -35,9 +35,13 @@ def build_region_table(c: Floats, regions: Regions, features: pd.DataFrame) -> p
     """A row for each of `regions` in the unit map `c`, largest share first, indexed by code.
 
     `features` describes each column of the map. Its columns are those of the region's peak, less
-    any that only repeats the region's name.
+    any that only repeats the region's name. A connectome's diagonal entry counts in its region's
+    `share` but not in its `weight`, because it tends to oppose the sign of the connections.
     """
-    columns = _expand_memberships(regions, pd.DataFrame({"weight": c, "share": c**2}))
+    labels = np.atleast_2d(regions.labels)
+    is_diagonal = (labels[0] != 0) & (labels[1:] == labels[0]).any(0)
+    values = pd.DataFrame({"weight": c * ~is_diagonal, "share": c**2})
+    columns = _expand_memberships(regions, values)
     columns["voxels"] = columns["weight"] != 0
     by_region = columns[(columns["code"] != REMAINDER_CODE) | columns["voxels"]].groupby("code")
     table = by_region.sum()
@@ -46,7 +50,8 @@ def build_region_table(c: Floats, regions: Regions, features: pd.DataFrame) -> p
     names = {REMAINDER_CODE: "outside the atlas", **regions.names}
     table.insert(0, "region", [names[code] for code in table.index])
     is_repeated = peaks.astype(str).eq(table["region"], axis=0).all()
-    table = table.join(peaks.loc[table["voxels"] > 0, ~is_repeated])
+    is_repeated &= ~peaks.columns.isin(["source", "target"])  # a connection keeps both ends
+    table = table.join(peaks.loc[table["share"] > 0, ~is_repeated])
     table.insert(1, "sign", np.sign(table["weight"]).map({1: "positive", -1: "negative"}))
     return table.sort_values("share", ascending=False, kind="stable")
 
