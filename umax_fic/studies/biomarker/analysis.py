@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['MapProblem', 'MapAnalysis', 'run_analysis']
 
-# %% ../../../nbs/studies/biomarker/10_analysis.ipynb #6ee5e567
+# %% ../../../nbs/studies/biomarker/10_analysis.ipynb #dc50e48a
 import sys
 from collections.abc import Mapping
 from contextlib import AbstractContextManager
@@ -27,6 +27,7 @@ from .evidence import build_relaxation_table
 from .locations import Locations, find_locations
 from ...unambiguous.certificate import project_map
 from ...validation.audit import audit_variables
+from ...validation.block_contributions import compare_feature_blocks
 from ...validation.cohort_arrays import CohortArrays
 from ...validation.learning_curve import PART_COUNTS, compute_learning_curve
 from ...validation.metrics import UMAX
@@ -40,7 +41,7 @@ from umax_fic.validation.stability import (
     run_split_half,
 )
 
-# %% ../../../nbs/studies/biomarker/10_analysis.ipynb #ae8541a8
+# %% ../../../nbs/studies/biomarker/10_analysis.ipynb #97748ec8
 class _Execution(TypedDict):
     seed: int
     jobs: int
@@ -98,8 +99,9 @@ class MapAnalysis:
     halves: SplitHalfResult | None
     permutation_test: PermutationResult | None
     learning_curve: pd.DataFrame | None
+    block_performance: pd.DataFrame | None
 
-# %% ../../../nbs/studies/biomarker/10_analysis.ipynb #611f6605
+# %% ../../../nbs/studies/biomarker/10_analysis.ipynb #d55b685a
 def _cross_validate(problem: MapProblem) -> NestedCVResult:
     step_count = count_nested_steps(problem.arrays, **problem.splitting, repeats=problem.repeats)
     with problem.track_stage("Cross-validating", step_count) as callback:
@@ -126,6 +128,14 @@ def _test_sequentially(problem: MapProblem) -> dict[str, float]:
             repeats=problem.repeats,
             progress_callback=callback,
         )
+
+
+def _compare_blocks(problem: MapProblem) -> pd.DataFrame | None:
+    """What each modality or measure adds to the others; None if there is only one."""
+    labels = problem.cohort.space.get_feature_blocks()
+    if labels is None or len(set(labels)) < 2:
+        return None
+    return compare_feature_blocks(problem.arrays, labels, folds=problem.folds, **problem.execution)
 
 
 def _measure_learning_curve(problem: MapProblem) -> pd.DataFrame:
@@ -165,7 +175,7 @@ def _test_permutations(problem: MapProblem, has_named_regions: bool) -> Permutat
             progress_callback=callback,
         )
 
-# %% ../../../nbs/studies/biomarker/10_analysis.ipynb #ad5dc0d2
+# %% ../../../nbs/studies/biomarker/10_analysis.ipynb #ea79f1c5
 def _measure_ambiguity(problem: MapProblem, nested: NestedCVResult) -> pd.DataFrame:
     arrays, fit = nested.transformed, nested.fits[UMAX]
     dictionary = fit.certificate.dictionary
@@ -214,6 +224,7 @@ def run_analysis(problem: MapProblem) -> MapAnalysis:
             technical,
             cohort.unused,
         ),
+        block_performance=_compare_blocks(problem),
         relaxation=_measure_ambiguity(problem, nested),
         locations=locations,
         pattern=pattern,

@@ -27,7 +27,7 @@ def _define_map_property(name: str, description: str) -> Any:
 
     return property(get_map, doc=description)
 
-# %% ../../../nbs/studies/biomarker/08_data.ipynb #fa58acca
+# %% ../../../nbs/studies/biomarker/08_data.ipynb #78f94949
 @dataclass(frozen=True, eq=False, repr=False)
 class MapData(MapPlots):
     """The fields of a `MapStudy`, and views of its maps."""
@@ -52,6 +52,7 @@ class MapData(MapPlots):
     fold_settings: pd.DataFrame | None = None
     baseline_scores: pd.DataFrame | None = None
     mixture: pd.DataFrame | None = None
+    block_performance: pd.DataFrame | None = None
     audit: pd.DataFrame | None = None
     learning_curve: pd.DataFrame | None = None
     kind = "map"

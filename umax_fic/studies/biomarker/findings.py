@@ -37,7 +37,7 @@ class Findings:
     maps: Mapping[str, Floats]
     summary: Mapping[str, Any]
 
-# %% ../../../nbs/studies/biomarker/11_findings.ipynb #69c90d84
+# %% ../../../nbs/studies/biomarker/11_findings.ipynb #bf5fe925
 def _tabulate_mixture(mixture: Mixture) -> pd.DataFrame:
     """A row for each setting; `ridge` is missing except at a fixed point of the rowspace end."""
     defaults = {"prior": SINGLE_FEATURES, "posterior": False}
@@ -99,6 +99,7 @@ def _collect_tables(analysis: MapAnalysis) -> dict[str, pd.DataFrame]:
         "contributions": _tabulate_contributions(analysis),
         "permutations": None if test is None else pd.DataFrame({test.metric: test.null}),
         "audit": analysis.audit,
+        "block_performance": analysis.block_performance,
         "learning_curve": analysis.learning_curve,
     }
     if arrays.sites is not None:

@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['biomarker_study']
 
-# %% ../../../nbs/studies/biomarker/10_pipeline.ipynb #1b259aae
+# %% ../../../nbs/studies/biomarker/10_pipeline.ipynb #1e2865c7
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import asdict, replace
@@ -36,6 +36,7 @@ from .result import MapStudy
 from .scorer import BiomarkerSummary, Scorer
 from ...unambiguous.dictionaries import to_dictionary
 from ...unambiguous.grid import UMAXGrid
+from ...unambiguous.posterior import encode_blocks
 from ...validation.audit import select_technical_confounds
 from ...validation.baselines import build_baseline_methods
 from ...validation.clinical import compute_prediction_metrics, summarise_metrics
@@ -58,7 +59,7 @@ def _connect_scheduler(address: str | None) -> Iterator[None]:
     with client, joblib.parallel_config(backend="dask"):
         yield
 
-# %% ../../../nbs/studies/biomarker/10_pipeline.ipynb #29d59460
+# %% ../../../nbs/studies/biomarker/10_pipeline.ipynb #f8a29d15
 def _find_technical_confounds(
     config: BiomarkerConfig, plan: BiomarkerPlan, cohort: Cohort
 ) -> list[str]:
@@ -80,7 +81,10 @@ def _build_problems(
 ) -> list[MapProblem]:
     matrices = {} if config.plain else cohort.space.build_priors()
     priors = {name: to_dictionary(atoms, cohort.X.shape[1]) for name, atoms in matrices.items()}
-    umax = UMAXGrid(priors=priors, plain=config.plain)
+    labels = None if config.plain else cohort.space.get_feature_blocks()
+    umax = UMAXGrid(
+        priors=priors, plain=config.plain, blocks=encode_blocks(labels, cohort.X.shape[1])
+    )
     all_arrays = build_problem_arrays(cohort, plan.site_column, config.harmonise, config.change)
     return [
         MapProblem(

@@ -42,7 +42,7 @@ def _build_focus(study: MapData, atlas: Any, labels: Any) -> Network:
     used = regions[(regions["weight"] != 0) & (regions["code"] != REMAINDER_CODE)]
     return Network(used.groupby("region", sort=False)[space.focus_column].sum())
 
-# %% ../../../nbs/studies/biomarker/09_result.ipynb #18e620a8
+# %% ../../../nbs/studies/biomarker/09_result.ipynb #0fe8f200
 @dataclass(frozen=True, eq=False, repr=False)
 class MapStudy(MapFiles, MapPredictor, MapEvaluator):
     """A biomarker map with its evidence. Parts that do not apply, or were not asked for, are None.
@@ -69,6 +69,8 @@ class MapStudy(MapFiles, MapPredictor, MapEvaluator):
         accuracy of each class's map; the part of each kind of feature in the map.
     fold_settings, mixture : DataFrame or None
         The settings of each outer fold; the settings that the map averages, with their `weight`.
+    block_performance : DataFrame or None
+        What each modality, or each measure of a table, adds to the accuracy of the others.
     audit : DataFrame or None
         Each technical variable and unused column, tested against the target and the score.
     learning_curve : DataFrame or None
