@@ -33,7 +33,7 @@ def run_tests(series, table, regions, cut_scans):
     undirected, _ = compare_networks(
         design.model, [*map(get_scan_correlations, lagged)], regions, 0
     )
-    family = build_directed_family(regions, 1, [])
+    family = build_directed_family(regions, 1, pd.Index([]))
     directed, _ = compare_directed(design.model, family, regions["name"], lagged, [], 0)
     return [(tests["p_value"] <= LEVEL).any() for tests in (undirected, directed)]
 
