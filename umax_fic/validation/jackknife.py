@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['MAX_SUBSET_COUNT', 'compute_subset_means', 'Jackknife']
 
-# %% ../../nbs/validation/30_jackknife.ipynb #179986d2
+# %% ../../nbs/validation/30_jackknife.ipynb #11fdd3d6
 from dataclasses import dataclass
 from typing import Any, Self
 
@@ -13,7 +13,7 @@ import numpy as np
 import pandas as pd
 
 from ..core.arrays import Bools, Floats
-from .metrics import MIN_GROUP_COUNT, _compute_interval, _compute_margin
+from .metrics import MIN_GROUP_COUNT, compute_interval, compute_margin
 
 MAX_SUBSET_COUNT = 500  # beyond it, groups are left out in blocks; the margin then varies by 3%
 _PROPORTIONS = "sensitivity", "specificity", "balanced_accuracy", "coverage"
@@ -49,13 +49,13 @@ class Jackknife:
         if len(values) <= MIN_GROUP_COUNT or np.isnan(values).any():
             return np.nan, np.nan
         if metric in _PROPORTIONS:
-            margin = _compute_margin(values[1:], self.inflation)
-            return _compute_interval(values[0], margin, 0, min(count, len(values) - 1))
+            margin = compute_margin(values[1:], self.inflation)
+            return compute_interval(values[0], margin, 0, min(count, len(values) - 1))
         if metric == "r2":
             low, high = self.compute_interval(1 - values, "mae")
             return 1 - high, 1 - low
         if metric in ("mae", "brier") and values.min() > 0:
             low, high = np.exp(self.compute_interval(np.log(values)))
             return float(low), float(high)
-        margin = _compute_margin(values[1:], self.inflation)
+        margin = compute_margin(values[1:], self.inflation)
         return float(values[0] - margin), float(values[0] + margin)

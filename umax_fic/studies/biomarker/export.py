@@ -5,11 +5,11 @@
 # %% auto #0
 __all__ = ['MIN_WEIGHT_COUNT', 'anonymise_fields']
 
-# %% ../../../nbs/studies/biomarker/19_export.ipynb #eb8510e2
+# %% ../../../nbs/studies/biomarker/19_export.ipynb #2f11e115
 from collections.abc import Mapping, Sequence
 from copy import deepcopy
 from dataclasses import replace
-from typing import Any, cast
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -197,7 +197,7 @@ def _anonymise_maps(maps: Mapping[str, Floats], census: Census) -> dict[str, Flo
         if name != "folds"
     }
 
-# %% ../../../nbs/studies/biomarker/19_export.ipynb #8be4e474
+# %% ../../../nbs/studies/biomarker/19_export.ipynb #4a03b013
 _AGGREGATE_TABLES = """performance regions certificates relaxation added_value site_performance
 overlap permutations prediction_metrics confusion class_performance contributions fold_settings
 mixture audit learning_curve""".split()
@@ -236,7 +236,7 @@ def _anonymise_summary(study: MapData, census: Census) -> BiomarkerSummary:
     paths = [option.name for option in list_options(BiomarkerConfig) if option.is_path]
     sources = [name for name in (*paths, "scheduler") if parameters.get(name)]
     summary["notes"], summary["parameters"] = [], parameters | dict.fromkeys(sources, "<removed>")
-    cast(dict[str, Any], summary)["guesses"] = []  # like the notes, they name subjects and files
+    summary["guesses"] = []  # like the notes, they name subjects and files
     names = [level for name in census.levels for level in census.get_small_levels(name)]
     for table in (study.scores, study.dropped):
         names += [] if table is None else list(table["participant_id"])

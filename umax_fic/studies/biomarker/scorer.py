@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['BiomarkerSummary', 'has_named_regions', 'Scorer', 'serialise_scorer', 'deserialise_scorer']
 
-# %% ../../../nbs/studies/biomarker/04_scorer.ipynb #ff31f714
+# %% ../../../nbs/studies/biomarker/04_scorer.ipynb #a73031b5
 from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass, field
 from typing import Any, NotRequired, TypedDict
@@ -43,6 +43,9 @@ class BiomarkerSummary(TypedDict):
     umax: NotRequired[dict[str, Any]]
     umax_by_class: NotRequired[dict[str, dict[str, Any]]]
     has_named_regions: NotRequired[bool]
+    focal_log_bayes_factor: NotRequired[float]
+    locations: NotRequired[list[dict[str, Any]]]
+    guesses: NotRequired[list[dict[str, str]]]
     sensitivity: NotRequired[float]
     specificity: NotRequired[float]
     warnings: list[str]
