@@ -37,7 +37,7 @@ def count_differing_people(X: Floats, groups: Ints) -> tuple[Ints, Floats]:
         counts[block] = np.logical_or.reduceat(differs, starts).sum(0)
     return counts, common
 
-# %% ../../nbs/validation/33_census.ipynb #6f0d27a7
+# %% ../../nbs/validation/33_census.ipynb #610cf123
 @dataclass(frozen=True, eq=False)
 class Census:
     """The counts of a training cohort, as plain data that is never exported.
@@ -77,7 +77,7 @@ class Census:
         """The `effects` of the large levels of `name`, from which no small one can be derived."""
         if not (small_levels := self.get_small_levels(name)):
             return dict(effects)
-        counts, centre = self.get_large_levels(name), 0
+        counts, centre = self.get_large_levels(name), 0.0
         # Effects sum to zero over the scans, so the large levels' sum is minus the small ones'.
         if counts and sum(self.levels[name][level][1] for level in small_levels) < MIN_EXPORT_COUNT:
             centre = sum(effects[level] * counts[level] for level in counts) / sum(counts.values())

@@ -61,14 +61,14 @@ def check_independence(study: MapData, scored: ScoredCohort) -> list[str]:
         ]
     return []
 
-# %% ../../../nbs/studies/biomarker/22_cohort_differences.ipynb #211cc036
+# %% ../../../nbs/studies/biomarker/22_cohort_differences.ipynb #54bd2cef
 def _describe_targets(
     study: MapData, scored: ScoredCohort, record: TrainingRecord
 ) -> list[tuple[str, float, float, pd.Series]]:
     name, target = study.summary["target"], scored.cohort.target
     means, values = record.profile.targets.mean, pd.DataFrame(scored.y.T[scored.is_evaluated])
     if target.kind == "number":
-        scale = np.ptp(record.shift_limits.target_range) / (2 * MAX_TARGET_DEVIATION)
+        scale = float(np.ptp(record.shift_limits.target_range)) / (2 * MAX_TARGET_DEVIATION)
         return [(name, means[0], scale, values[0])]
     labels = target.classes[-len(means) :]
     return [(f"{name}={label}", means[k], np.nan, values[k]) for k, label in enumerate(labels)]

@@ -44,11 +44,12 @@ def measure_association(
     low, high = np.clip(r + t.ppf([0.025, 0.975], df) * error, -1, 1)
     return float(r), float(low), float(high), float(t.sf(sign * r / error, df))
 
-# %% ../../../nbs/studies/biomarker/23_replication.ipynb #a37fc49d
+# %% ../../../nbs/studies/biomarker/23_replication.ipynb #46ecf8e2
 def _build_covariates(scored: ScoredCohort) -> Floats:
     confounds, rows = scored.cohort.confounds, scored.is_evaluated
     sites = pd.get_dummies(scored.sites[rows]).to_numpy(float)
-    return sites if confounds is None else np.c_[sites, build_confound_design(confounds[rows])]
+    others = [] if confounds is None else [build_confound_design(confounds[rows])]
+    return np.hstack([sites, *others])
 
 
 def build_replication_table(study: MapData, scored: ScoredCohort) -> pd.DataFrame:
