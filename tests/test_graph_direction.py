@@ -72,6 +72,7 @@ def test_each_arrow_is_found_at_its_lag(options):
 
 def test_a_study_with_two_lags_is_saved_and_predicts(tmp_path):
     series = {f"sub-{k}": simulate_two_lags(k, 120) for k in range(3)}
+    series["sub-2"].iloc[np.r_[2:80:3, 92:120]] = np.nan  # under 20 pairs have both lags
     study = uf.graph_study(series, "A", n_lags=2, **OPTIONS | {"n_boot": 2, "baselines": True})
     arrow = study.edges.query("directed and lag == 2").squeeze()
     assert arrow["effect"] == pytest.approx(0.8 / np.hypot(1, 0.8), abs=0.1)

@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['MAX_LAG_COUNT', 'MAX_AUTO_LAG_COUNT', 'check_lag_count', 'select_lag_count']
 
-# %% ../../nbs/graphs/16_lag_order.ipynb #4fe4bde6
+# %% ../../nbs/graphs/16_lag_order.ipynb #eb2d9c42
 from collections.abc import Callable
 from numbers import Integral
 from typing import Any
@@ -14,13 +14,18 @@ import numpy as np
 
 from ..core.errors import InputError
 from .chain_graph import fit_sparse_chain
-from .lagged_design import MIN_PAIRS, LagPairs, estimate_effective_n
+from umax_fic.graphs.lagged_design import (
+    MIN_PAIRS,
+    MIN_POOLED_PAIRS,
+    LagPairs,
+    estimate_effective_n,
+)
 from .pilot import iterate_fold_moments
 
 MAX_LAG_COUNT, MAX_AUTO_LAG_COUNT = 20, 4
 _MIN_GAIN = 0.002  # of the error; a smaller gain does not justify another lag
 
-# %% ../../nbs/graphs/16_lag_order.ipynb #f297bda5
+# %% ../../nbs/graphs/16_lag_order.ipynb #2a589c86
 def check_lag_count(n_lags: Any) -> None:
     """Raise `InputError` unless `n_lags` is "auto" or an integer from 1 to `MAX_LAG_COUNT`."""
     is_integer = isinstance(n_lags, Integral) and not isinstance(n_lags, bool)
@@ -36,7 +41,7 @@ def _find_longest_lag(pairs: LagPairs) -> int:
     for lag_count in range(MAX_AUTO_LAG_COUNT, 1, -1):
         span = lag_count - 1
         counts = [np.sum(time[span:] - time[:-span] == span) for time in subjects]
-        if min(counts) >= MIN_PAIRS and sum(counts) >= len(pairs.time) / 2:
+        if min(counts) >= MIN_POOLED_PAIRS and sum(counts) >= max(len(pairs.Z) / 2, MIN_PAIRS):
             return lag_count
     return 1
 

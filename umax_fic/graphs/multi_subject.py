@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['build_subject_pairs', 'pool_lag_pairs', 'build_pooled_pairs', 'GroupGraphs', 'fit_group']
 
-# %% ../../nbs/graphs/10_multi_subject.ipynb #abc20abb
+# %% ../../nbs/graphs/10_multi_subject.ipynb #3f223575
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from functools import partial
@@ -23,10 +23,16 @@ from ..focused.focus import Network
 from .base import compute_network_weights
 from .fic_graph import FICGraph
 from .lag_order import select_lag_count
-from .lagged_design import LagPairs, build_lag_pairs, compute_sort_key
+from umax_fic.graphs.lagged_design import (
+    MIN_PAIRS,
+    MIN_POOLED_PAIRS,
+    LagPairs,
+    build_lag_pairs,
+    compute_sort_key,
+)
 from .pilot import Moments
 
-# %% ../../nbs/graphs/10_multi_subject.ipynb #ec8fff09
+# %% ../../nbs/graphs/10_multi_subject.ipynb #e6c0603b
 _SUBJECT_GAP = 50  # volumes; the largest lag that `estimate_effective_n` uses
 
 
@@ -35,9 +41,12 @@ def build_subject_pairs(
 ) -> dict[Any, LagPairs]:
     """The lag pairs of each of `subjects`, with their `regions` in one order."""
     pairs_by_subject, errors = {}, ErrorCollector()
+    min_pair_count = MIN_PAIRS if lag_count == 1 else MIN_POOLED_PAIRS
     for subject, series in subjects.items():
         try:
-            pairs_by_subject[subject] = build_pooled_pairs(series, regions, lag_count)
+            if not isinstance(series, LagPairs):
+                series = build_lag_pairs(series, regions, lag_count, min_pair_count)
+            pairs_by_subject[subject] = series
             regions = pairs_by_subject[subject].regions
         except InputError as error:
             errors.append(f"Subject {subject}: {error}")
@@ -119,7 +128,7 @@ def _fit_subject_graph(
         fitted.focus = graph.focus if weights[pairs.nonconstant_mask].any() else None
     return fitted._set_fitted_attributes(pairs, fitted._estimate_graph(pairs, others))
 
-# %% ../../nbs/graphs/10_multi_subject.ipynb #6fa94b6c
+# %% ../../nbs/graphs/10_multi_subject.ipynb #1fb18105
 @dataclass(frozen=True, repr=False)
 class GroupGraphs:
     """The `pooled` graph and each subject's; unfocused if the subject's focus regions are empty."""
@@ -148,6 +157,7 @@ def fit_group(
     moments = Moments(pooled_pairs.gram, pooled.effective_n_, lag_count)
     arguments = moments, len(pooled_pairs.Z), pooled_pairs.nonconstant_mask
     graph = clone(graph).set_params(n_factors=pooled.n_factors_)
+    members = {subject: pairs for subject, pairs in members.items() if len(pairs.Z) >= MIN_PAIRS}
     # Each task gets a copy, so that its Gram matrix is freed when it ends.
     tasks = (delayed(_fit_subject_graph)(graph, replace(s), *arguments) for s in members.values())
     for subject_graph in Parallel(jobs, return_as="generator")(tasks):

@@ -34,7 +34,7 @@ from umax_fic.report.style import (
 MAX_PANEL_EDGES = 100  # more are unreadable in one panel
 _NEGATIVE, _POSITIVE, _FOCUS = PALETTE[0], PALETTE[1], PALETTE[7]
 
-# %% ../../nbs/report/20_graph_brains.ipynb #a1959d87
+# %% ../../nbs/report/20_graph_brains.ipynb #199dbb87
 def get_focus_mask(regions: pd.DataFrame) -> pd.Series:
     """Which `regions` are shown as the focus: those with a quarter of the top weight or more."""
     return regions["focus"] >= MIN_FOCUS_WEIGHT
@@ -74,7 +74,9 @@ def panels(edges: pd.DataFrame, regions: pd.DataFrame, prefix: str = "") -> dict
     for kind, mask in masks.items():
         total = mask.sum()
         count = f"{MAX_PANEL_EDGES} of {total:,}" if total > MAX_PANEL_EDGES else total
-        drawn[f"{prefix}{count} {kind}"] = edges[mask].tail(MAX_PANEL_EDGES)
+        drawn[f"{prefix}{count} {kind[:-1] if total == 1 else kind}"] = edges[mask].tail(
+            MAX_PANEL_EDGES
+        )
     return drawn
 
 # %% ../../nbs/report/20_graph_brains.ipynb #72771f10

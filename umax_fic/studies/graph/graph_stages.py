@@ -38,7 +38,7 @@ class StageTable:
     table: pd.DataFrame
     omissions: Omissions
 
-# %% ../../../nbs/studies/graph/14_graph_stages.ipynb #9b716a12
+# %% ../../../nbs/studies/graph/14_graph_stages.ipynb #585634c0
 def fit_graphs(
     config: GraphConfig, estimator: FICGraph, data: StudyData
 ) -> tuple[FICGraph, StageTable]:
@@ -56,6 +56,12 @@ def fit_graphs(
             stages = f"own graphs and held-out comparison of {unsampled_count} subjects"
             omissions.append((stages, f"a random {len(sample)} were used; set `n_subject_graphs`"))
     by_subject = {subject: graph.edges_ for subject, graph in group.subjects.items()}
+    if short_count := len(sample) - len(by_subject):
+        omissions.append(
+            (f"own graphs of {short_count} subjects", "too few pairs at this `n_lags`")
+        )
+    if not by_subject:
+        return pooled, StageTable(pd.DataFrame(), omissions)
     edges = pd.concat(by_subject, names=["subject"]).reset_index("subject")
     return pooled, StageTable(edges.reset_index(drop=True), omissions)
 

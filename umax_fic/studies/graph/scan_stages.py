@@ -5,14 +5,16 @@
 # %% auto #0
 __all__ = ['MAX_DIRECTED_VALUES', 'ScanMeasures', 'measure_scans', 'TargetTests', 'run_target_tests']
 
-# %% ../../../nbs/studies/graph/15_scan_stages.ipynb #c8abfbcd
+# %% ../../../nbs/studies/graph/15_scan_stages.ipynb #f6e4b2f8
 from dataclasses import dataclass, field
 from itertools import combinations
+from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from ...core.arrays import Floats
+from ...core.errors import InputError
 from ...core.parallel import run_parallel
 from ...core.progress import track_progress
 from umax_fic.graphs.connectivity import (
@@ -62,7 +64,7 @@ def measure_scans(config: GraphConfig, data: StudyData) -> ScanMeasures:
         connectivity, metrics.reset_index(), compute_reliability(connectivity, metrics)
     )
 
-# %% ../../../nbs/studies/graph/15_scan_stages.ipynb #9f4f8d4b
+# %% ../../../nbs/studies/graph/15_scan_stages.ipynb #4c9bc851
 MAX_DIRECTED_VALUES = 2 * 10**7  # scans times terms; about 1 GB at the peak
 
 
@@ -84,6 +86,16 @@ def _test_pooled_edges(design: StudyDesign, graph: FICGraph, data: StudyData) ->
     is_case = {subject: label == design.classes[1] for subject, label in design.groups.items()}
     subjects = {subject: data.subjects[subject] for subject in is_case}
     return compare_edges(graph, subjects, is_case).drop(columns=graph.edges_.columns)
+
+
+def _estimate_scan_effects(scan: Any, graph: FICGraph) -> Floats:
+    try:
+        return estimate_task_effects(build_lag_pairs(scan, None, graph.n_lags_), graph.coef_)[0]
+    except InputError:  # a visit that is too short for the task's regressors has missing values
+        region_count = len(graph.regions_)
+        return np.full(
+            (scan.conditions[0].shape[1], graph.n_lags_ + 1, region_count, region_count), np.nan
+        )
 
 
 def run_target_tests(
@@ -113,7 +125,7 @@ def run_target_tests(
         )
     with track_progress("Testing directed connections", None, config.progress):
         effects = [
-            estimate_task_effects(build_lag_pairs(data.scans[key], None, lag_count), graph.coef_)[0]
+            _estimate_scan_effects(data.scans[key], graph)
             for key in (design.scans if len(conditions) else [])
         ]
         family = build_directed_family(regions, lag_count, conditions)
