@@ -74,6 +74,16 @@ def test_tables_of_single_subjects_are_stacked(has_ids, tmp_path):
     np.testing.assert_allclose(load_cohort(features=tmp_path).X, THICKNESS, rtol=1e-6)
 
 
+@pytest.mark.parametrize("has_subject_files", [False, True])
+def test_tables_with_a_row_for_each_region_are_widened(has_subject_files, tmp_path):
+    rows = THICKNESS.stack().rename_axis(["subjectID", "StructName"]).rename("mean").reset_index()
+    for name, part in rows.groupby("subjectID") if has_subject_files else [("nodes", rows)]:
+        part.iloc[:, int(has_subject_files) :].to_csv(tmp_path / f"{name}.csv", index=False)
+    cohort = load_cohort(features=tmp_path)
+    assert cohort.space.names == [f"{name} mean" for name in THICKNESS]
+    np.testing.assert_allclose(cohort.X, THICKNESS, rtol=1e-6)
+
+
 def test_ids_come_from_the_heading_and_not_from_row_positions():
     frame = THICKNESS.reset_index(names="Measure:volume")[20:]
     np.testing.assert_allclose(load_cohort(features=frame).X, THICKNESS[20:], rtol=1e-6)
@@ -175,6 +185,11 @@ def write_gifti_matrix(path, matrix):
     )
 
 
+def write_edge_list(path, matrix):
+    rows = [f"{NAMES[a]} {NAMES[b]} {matrix[a, b]}\n" for a, b in zip(*UPPER, strict=True)]
+    path.write_text("".join(rows))
+
+
 def write_r_table(path, matrix):
     pd.DataFrame(matrix, NAMES, NAMES).to_csv(path, sep=" ", index_label=False)
 
@@ -187,6 +202,7 @@ def write_r_table(path, matrix):
         ("a.connectivity.mat", write_dsi_studio),
         ("a.shape.gii", write_gifti_matrix),
         ("r.txt", write_r_table),
+        ("dti.edgelist", write_edge_list),
     ],
 )
 def test_matrix_layouts_give_their_values_and_names(name, write, tmp_path):

@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['Names', 'MIN_ORDER_Z', 'read_matrix', 'unfold_vectors']
 
-# %% ../../nbs/io/06_matrices.ipynb #482c05c5
+# %% ../../nbs/io/06_matrices.ipynb #505960e4
 import os
 from typing import Any
 
@@ -21,6 +21,7 @@ from ..core.messages import format_truncated_list
 from ..core.names import match_name
 from .file_kinds import check_file_kind
 from .limits import MAX_CONNECTOME_REGIONS
+from .subject_matching import get_id_sort_key
 from .tables import NOT_A_NUMBER, is_number, read_rows
 
 Names = list[str] | None
@@ -50,8 +51,25 @@ def _are_labels(cells: list[str]) -> bool:
     return bool((np.diff(codes) > 0).all() or (np.diff(np.sort(codes)) == 1).all())
 
 
+def _parse_edge_list(rows: list[list[str]]) -> tuple[Floats, Names] | None:
+    """The matrix of `rows` if each has two regions and a weight; an absent pair is 0."""
+    rows = rows[1:] if _is_label(rows[0][-1]) else rows
+    if len(rows) < 5 or any(len(row) != 3 for row in rows):
+        return None
+    first, second, weights = map(list, zip(*rows, strict=True))
+    names = sorted({*first, *second}, key=get_id_sort_key)
+    if len(names) > len(rows) or not all(name.isdigit() or _is_label(name) for name in names):
+        return None
+    _check_shape("The edge list", (len(names), len(names)))
+    values, index = np.full((len(names), len(names)), np.nan), pd.Index(names)
+    values[index.get_indexer(first), index.get_indexer(second)] = np.array(weights, float)
+    return np.nan_to_num(np.where(np.isnan(values), values.T, values)), names
+
+
 def _parse_text(path: str) -> tuple[Floats, Names]:
     rows = list(read_rows(path, has_header=False, skip_comments=True)[0].values())
+    if matrix := _parse_edge_list(rows):
+        return matrix
     if all(row[-1] == "" for row in rows) and rows[0][-2]:  # a delimiter ends each line
         rows = [row[:-1] for row in rows]
     if all(_is_label(cell) for row in rows[:2] for cell in row[:2]) and rows[0][0] == rows[1][1]:
@@ -169,14 +187,14 @@ def read_matrix(source: Any, name: str, variable: str | None = None) -> tuple[Fl
             return np.triu(half) + np.triu(half, 1).T, names
     return values, names
 
-# %% ../../nbs/io/06_matrices.ipynb #4ff18ddc
+# %% ../../nbs/io/06_matrices.ipynb #e8c7f5ed
 def unfold_vectors(rows: Floats) -> tuple[Floats, str]:
     """The matrices whose triangles are `rows` (subjects, connections), and which triangle."""
     size = int(np.sqrt(2 * rows.shape[1])) + 1
     if size * (size - 1) // 2 != rows.shape[1]:
         raise InputError(
-            f"`connectomes` has shape {rows.shape}, which is neither a square matrix nor a triangle "
-            "for each subject. Give square matrices, or any other features as `features`."
+            f"`connectomes` has shape {rows.shape}, which is neither a square matrix nor a "
+            "triangle for each subject. Give square matrices, or use `features`."
         )
     _check_shape("`connectomes`", (size, size))
     candidates = {}

@@ -168,7 +168,7 @@ def build_surface_files(name: str, parts: Mapping[str, Floats], file_format: str
             )
     return files
 
-# %% ../../nbs/io/12_surfaces.ipynb #69d6a4b3
+# %% ../../nbs/io/12_surfaces.ipynb #ab5eb6da
 _FSAVERAGE_MESHES = {
     642: "fsaverage5",
     2562: "fsaverage5",
@@ -185,9 +185,9 @@ def check_vertex_order(path: str, vertex_count: int, mesh: Any) -> None:
     )
     if mesh is None and is_freesurfer and vertex_count in (642, 2562):
         raise InputError(
-            f"{path} has {vertex_count:,} vertices, which FreeSurfer and nilearn order differently. "
-            "Give FreeSurfer's lh.pial and rh.pial of that template as `mesh`; or, if these are the "
-            "first vertices of fsaverage5, pass `mesh='fsaverage5'`."
+            f"{path} has {vertex_count:,} vertices, which FreeSurfer and nilearn order "
+            "differently. Give FreeSurfer's lh.pial and rh.pial of that template as `mesh`; or, if "
+            "these are the first vertices of fsaverage5, pass `mesh='fsaverage5'`."
         )
 
 

@@ -65,7 +65,7 @@ def infer_cohort_measure(matrices: Sequence[Floats]) -> str:
 
 MAX_FISHER_Z = 8  # the z of a correlation of 0.9999998
 
-# %% ../../../nbs/brain/features/09_connectome_measures.ipynb #67eebaf3
+# %% ../../../nbs/brain/features/09_connectome_measures.ipynb #3c4f9e97
 def convert_matrix(matrix: Floats, measure: str, is_stated: bool) -> Floats:
     """The connections of `matrix`, in a cohort of this `measure`; NaN for an empty region."""
     upper, own = np.triu_indices(len(matrix), 1), measure
@@ -87,15 +87,15 @@ def convert_matrix(matrix: Floats, measure: str, is_stated: bool) -> Floats:
         is_invalid = measure == "structural" and (own != measure or (edges < 0).any())
     if is_invalid or not 0 < peak < np.inf:
         raise InputError(
-            f"has values of up to {peak:g}, unlike the study's {measure} matrices. Correct it, write "
-            "n/a for a missing value, or state the `measure`."
+            f"has values of up to {peak:g}, unlike the study's {measure} matrices. Correct it, "
+            "write n/a for a missing value, or state the `measure`."
         )
     if measure in _CORRELATION_SOURCES:
         is_empty = np.count_nonzero(np.nan_to_num(to_matrices(edges)), axis=0) == 0
         edges = np.where(is_empty[upper[0]] | is_empty[upper[1]], np.nan, edges)
     return np.asarray(np.tanh(edges) if own == "Fisher z" else edges)
 
-# %% ../../../nbs/brain/features/09_connectome_measures.ipynb #df97d155
+# %% ../../../nbs/brain/features/09_connectome_measures.ipynb #0761913b
 MIN_RECIPROCITY = 0.5  # the rank correlation between the two directions of a pair
 
 
@@ -106,7 +106,7 @@ def is_symmetric(matrix: Floats) -> bool:
 
 
 def check_reciprocity(matrices: Sequence[Floats]) -> Guess:
-    """Raise `InputError` if the asymmetric `matrices` are directed; else describe their averaging."""
+    """Raise `InputError` if the asymmetric `matrices` are directed; else return the guess."""
     correlations = []
     for matrix in matrices:
         upper = np.triu_indices(len(matrix), 1)

@@ -84,7 +84,7 @@ def _join_priors(space: FeatureSpace) -> Priors:
         priors[name] = sparse.csr_array(sparse.block_diag(blocks), dtype=np.float32)
     return priors
 
-# %% ../../../nbs/brain/features/05_multimodal.ipynb #91b5d054
+# %% ../../../nbs/brain/features/05_multimodal.ipynb #f218443f
 class Source(NamedTuple):
     """The `parameter` that a modality came from, its `position` there, and its stated `name`."""
 
@@ -114,7 +114,7 @@ def _name_parts(kinds: Sequence[str], sources: Sequence[Source]) -> list[str]:
 def _select_modality(
     options: Mapping[str, Any], source: Source, sources: Sequence[Source]
 ) -> dict[str, Any]:
-    """The `options` of `predict`, with only the inputs of `source`, one of the study's `sources`."""
+    """The `options` of `predict`, with only the inputs of one `source` among `sources`."""
     selected, parameters = dict(options), {each.parameter for each in sources}
     count = max(each.position + 1 for each in sources if each.parameter == source.parameter)
     if {"connectomes", "series"} <= parameters:
