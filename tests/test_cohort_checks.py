@@ -26,6 +26,7 @@ STUDY_OPTIONS = {
     "folds": 3,
     "inner_folds": 2,
     "resamples": 0,
+    "repeats": 1,
     "baselines": False,
     "progress": False,
 }

@@ -25,6 +25,7 @@ from umax_fic.io.surfaces import load_meshes
 from umax_fic.validation.harmonisation import SiteHarmoniser
 
 OPTIONS = {"folds": 3, "inner_folds": 2, "resamples": 0, "baselines": False, "progress": False}
+OPTIONS["repeats"] = 1
 IDS = [f"sub-{index:03}" for index in range(1, 61)]
 IS_CASE = np.arange(60) % 2
 TABLE = pd.DataFrame({"participant_id": IDS, "case": IS_CASE})

@@ -115,9 +115,9 @@ def test_one_table_with_other_scores_needs_select():
 
 def test_selected_names_are_features():
     features = THICKNESS.assign(CDR2=THICKNESS.iloc[:, 0] ** 2, dose=IS_CASE * THICKNESS.iloc[:, 1])
-    assert load_cohort(features=features, select=["*", "CDR2", "dose"], zeros="data").space.names == list(
-        features
-    )
+    assert load_cohort(
+        features=features, select=["*", "CDR2", "dose"], zeros="data"
+    ).space.names == list(features)
 
 
 def test_zeros_are_missing_sizes_or_real_counts():
@@ -135,6 +135,12 @@ def test_zeros_are_missing_sizes_or_real_counts():
     with pytest.raises(InputError, match="tract has zeros.*`zeros='missing'`"):
         load_cohort(features=features)
     assert not np.isnan(load_cohort(features=features, zeros="data").X).any()
+
+
+def test_new_tables_may_spell_the_columns_otherwise():
+    cohort = load_cohort(features=THICKNESS)
+    renamed = THICKNESS.rename(columns=lambda name: name.replace("_", ".").title())
+    np.testing.assert_array_equal(load_new_subjects(cohort, features=renamed).X, cohort.X)
 
 
 def test_sparse_lesion_loads_are_kept():
@@ -270,6 +276,7 @@ def test_two_patterns_of_the_same_subjects_are_modalities(tmp_path):
         "RH_01/surf/{1}.thickness",
         "{1}.thickness.sub-LH.mgh",
         "{1}/01_{1}.mgh",
+        "32074_{1}2fsaverage5_20.mgh",
         "right_handers/100307.{0}.thickness.32k_fs_LR.shape.gii",
     ],
 )

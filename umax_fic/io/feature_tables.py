@@ -46,7 +46,7 @@ from umax_fic.io.tables import (
     split_cells,
 )
 
-# %% ../../nbs/io/05_feature_tables.ipynb #83a9c294
+# %% ../../nbs/io/05_feature_tables.ipynb #22e0527e
 def _find_feature_ids(table: pd.DataFrame, id_column: str | None, has_label: bool) -> str | None:
     stated = id_column if id_column and has_column(table, id_column) else None
     if name := find_id_column(table, stated):
@@ -82,8 +82,15 @@ def _read_ids(
     return ids, keys if is_long else []
 
 
-def _widen_table(table: "FeatureTable", regions: Sequence[str]) -> "FeatureTable":
-    """`table`, whose rows are of these `regions`, with a row for each ID."""
+def _widen_table(table: "FeatureTable", keys: pd.DataFrame) -> "FeatureTable":
+    """`table`, whose rows are of the regions in `keys`, with a row for each ID."""
+    regions = [
+        " ".join(
+            f"{name} {cell}" if cell.isdigit() else cell
+            for name, cell in zip(keys.columns, row, strict=True)
+        )
+        for row in keys.to_numpy()
+    ]
     for error in table.errors.values():
         raise error
     index = pd.MultiIndex.from_arrays([table.values.index, regions])
@@ -173,7 +180,7 @@ def _split_source(
     numbers = frame.loc[:, is_numeric].to_numpy(float, na_value=np.nan)[table.index - 1]
     return table, pd.DataFrame(numbers, table.index, np.array(names)[is_numeric]), names
 
-# %% ../../nbs/io/05_feature_tables.ipynb #a88c351f
+# %% ../../nbs/io/05_feature_tables.ipynb #4107dc40
 @dataclass(frozen=True, eq=False)
 class FeatureTable:
     """The numeric columns of one or more tables as `values`, which are indexed by ID."""
@@ -232,11 +239,7 @@ def _read_source(
     ) | np.isinf(frame)
     has_id = frame.index != ""
     result = FeatureTable(frame.mask(is_missing)[has_id], text_cells, errors, text_columns)
-    return (
-        _widen_table(result, list(map(" ".join, table[keys].to_numpy()[has_id])))
-        if keys
-        else result
-    )
+    return _widen_table(result, table.loc[has_id, keys]) if keys else result
 
 # %% ../../nbs/io/05_feature_tables.ipynb #e39c9563
 MAX_MEASURE_TABLES = 4  # more files than this may be one for each subject

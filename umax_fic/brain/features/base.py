@@ -57,7 +57,7 @@ class Regions:
     labels: Ints
     names: dict[int, str]
 
-# %% ../../../nbs/brain/features/00_base.ipynb #9d1c3f29
+# %% ../../../nbs/brain/features/00_base.ipynb #7ed593dd
 class FeatureSpace(ABC):
     """What the columns of a cohort's matrix stand for."""
 
@@ -73,10 +73,6 @@ class FeatureSpace(ABC):
     @abstractmethod
     def get_fixed_regions(self) -> Regions:
         """Regions that do not depend on the target."""
-
-    @abstractmethod
-    def find_adjacent_regions(self, labels: Ints) -> list[tuple[int, int]]:
-        """The sorted pairs of region codes that may be merged in a certificate."""
 
     @abstractmethod
     def to_native(self, values: Floats) -> Any:
@@ -98,6 +94,10 @@ class FeatureSpace(ABC):
     @abstractmethod
     def build_reader(self, options: Mapping[str, Any], weights: Floats) -> "FeatureReader":
         """The reader of new subjects, from the `options` of `predict` and the map's `weights`."""
+
+    def find_adjacent_regions(self, labels: Ints) -> list[tuple[int, int]]:
+        """The sorted pairs of region codes that touch, in a space with a geometry."""
+        return []
 
     def get_certificate_regions(self) -> Regions:
         """The fixed regions, and any others about which claims are made."""

@@ -133,7 +133,7 @@ def _select_modality(
             raise InputError(f"This map needs {count} modalities in `{source.parameter}`.")
     return selected
 
-# %% ../../../nbs/brain/features/05_multimodal.ipynb #37e9dbec
+# %% ../../../nbs/brain/features/05_multimodal.ipynb #26ae919d
 @dataclass(frozen=True, eq=False)
 class MultimodalSpace(FeatureSpace):
     """The columns of each of `parts`, in turn, which came from these `sources` of the study."""
@@ -172,13 +172,6 @@ class MultimodalSpace(FeatureSpace):
 
     def get_certificate_regions(self) -> Regions:
         return _join_regions(self, [part.get_certificate_regions() for part in self.parts])
-
-    def find_adjacent_regions(self, labels: Ints) -> list[tuple[int, int]]:
-        return [
-            pair
-            for part, columns in self.iterate_parts()
-            for pair in part.find_adjacent_regions(labels[0, columns])
-        ]
 
     def to_native(self, values: Floats) -> dict[str, Any]:
         parts = {

@@ -6,11 +6,10 @@
 __all__ = ['MIN_PATTERN_SIZE', 'MAX_PATTERN_COUNT', 'MAX_PATTERN_CORRELATION', 'TableSpace', 'find_pattern_columns',
            'TableReader']
 
-# %% ../../../nbs/brain/features/02_table.ipynb #c471d47a
+# %% ../../../nbs/brain/features/02_table.ipynb #c8c7cb0c
 import re
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
-from itertools import combinations
+from dataclasses import dataclass, field, replace
 from typing import Any, Self
 
 import numpy as np
@@ -35,6 +34,7 @@ from ...core.errors import InputError
 from ...core.messages import format_truncated_list
 from ...io.feature_tables import read_feature_tables
 from ...io.spec import Problem
+from ...io.tables import normalise_name
 from umax_fic.model_selection.screening import (
     SUSPECT_CODES,
     ValueLimits,
@@ -44,9 +44,7 @@ from umax_fic.model_selection.screening import (
 )
 from ...model_selection.transformers import FeatureTransformer, MeanImputer
 
-# %% ../../../nbs/brain/features/02_table.ipynb #2064f0ef
-_HEMISPHERE = re.compile(r"(?i)(?<![a-z])(lh|rh|left|right|l|r)(?![a-z])")
-
+# %% ../../../nbs/brain/features/02_table.ipynb #d480395c
 _MEASURE = re.compile(r"(?i)^.+(?=: )|(?<![a-z])(thick|thck|area|surfavg|vol|grayvol|meancurv)")
 
 
@@ -68,11 +66,6 @@ class TableSpace(FeatureSpace):
 
     def get_fixed_regions(self) -> Regions:
         return Regions(np.arange(1, len(self.names) + 1), dict(enumerate(self.names, 1)))
-
-    def find_adjacent_regions(self, labels: Ints) -> list[tuple[int, int]]:
-        """The same measure in the two hemispheres, which can stand in for each other."""
-        groups = pd.Series(labels).groupby([_HEMISPHERE.sub("", name) for name in self.names])
-        return sorted(pair for _, codes in groups for pair in combinations(codes.tolist(), 2))
 
     def to_native(self, values: Floats) -> pd.Series | pd.DataFrame:
         index = pd.Index(self.names, name="feature")
@@ -177,7 +170,16 @@ def find_pattern_columns(is_missing: pd.DataFrame) -> list[str]:
         scaled = scaled.loc[:, correlations.abs() < MAX_PATTERN_CORRELATION]
     return names
 
-# %% ../../../nbs/brain/features/02_table.ipynb #db5aa534
+# %% ../../../nbs/brain/features/02_table.ipynb #2e82e60d
+def _respell_columns(frame: pd.DataFrame, names: Sequence[str]) -> pd.DataFrame:
+    """`frame` with any of `names` that it spells in another case or punctuation, as R does."""
+    others = {normalise_name(name): name for name in frame.columns.difference(pd.Index(names))}
+    absent = pd.Index(names).difference(frame.columns)
+    return frame.rename(
+        columns={others[key]: name for name in absent if (key := normalise_name(name)) in others}
+    )
+
+# %% ../../../nbs/brain/features/02_table.ipynb #e4932f67
 @dataclass(eq=False)
 class TableReader(FeatureReader):
     """Feature tables; with the `space` and `weights` of a map, those of new subjects."""
@@ -209,6 +211,9 @@ class TableReader(FeatureReader):
     ) -> tuple[list[str], Bools, list[Note]]:
         """The features, whether 0 is missing in each, and the guesses."""
         if self.space:
+            self.table = replace(
+                self.table, values=_respell_columns(self.table.values, self.space.names)
+            )
             if absent := [name for name in self.space.names if name not in self.table.values]:
                 raise InputError(
                     f"`features` lacks the map's columns {format_truncated_list(absent)}."
