@@ -27,7 +27,24 @@ from umax_fic.graphs.designs import (
 )
 from .scan_correlations import remove_attenuation
 
-# %% ../../nbs/graphs/53_network_tests.ipynb #910269c5
+# %% ../../nbs/graphs/53_network_tests.ipynb #e88f64c6
+def _compute_family_wise_p(statistics: Floats, kind: int, null_maxima: Floats) -> Floats:
+    """The p-values of `statistics`, whose null maxima are row `kind` of `null_maxima`."""
+
+    def count_exceeding(null: Floats, values: Floats) -> Any:
+        return len(null) - np.searchsorted(np.sort(null), values)
+
+    smallest = np.min([count_exceeding(null, null) for null in null_maxima], axis=0)
+    counts = 1 + count_exceeding(null_maxima[kind], np.abs(statistics))
+    p_values = (1 + count_exceeding(-smallest, -counts)) / (1 + len(smallest))
+    return np.where(np.isnan(statistics), np.nan, p_values)
+
+
+def _intersect_statistics(first: Floats, second: Floats) -> Floats:
+    """The statistic that is nearer to 0, or 0 where the signs differ."""
+    return np.asarray(np.median([first, second, np.zeros(len(first))], axis=0))
+
+# %% ../../nbs/graphs/53_network_tests.ipynb #a76126de
 MIN_FOCUS_WEIGHT = 0.25  # a biomarker's focus gives nearly every region some weight
 
 
@@ -38,10 +55,8 @@ def build_test_family(regions: pd.DataFrame, is_directed: bool = False) -> pd.Da
     is_whole = is_focus.groupby(networks).transform("all") & named.notna()
     networks = networks.mask(is_focus & ~is_whole, "focus")
     order = list(dict.fromkeys([*networks[is_focus], *networks]))
-    codes, is_pair = (
-        pd.Index(order).get_indexer(pd.Index(networks)),
-        ~np.eye(len(regions), dtype=bool),
-    )
+    codes = pd.Index(order).get_indexer(pd.Index(networks))
+    is_pair = ~np.eye(len(regions), dtype=bool)
     i, j = np.nonzero(is_pair if is_directed else np.triu(is_pair))
     first, second = (codes[i], codes[j]) if is_directed else np.sort([codes[i], codes[j]], axis=0)
     labels = [
@@ -119,23 +134,6 @@ def _test_measure(
 def _average_columns(values: pd.DataFrame, labels: pd.Series) -> pd.DataFrame:
     return values.T.groupby(labels).mean().T
 
-# %% ../../nbs/graphs/53_network_tests.ipynb #e88f64c6
-def _compute_family_wise_p(statistics: Floats, kind: int, null_maxima: Floats) -> Floats:
-    """The p-values of `statistics`, whose null maxima are row `kind` of `null_maxima`."""
-
-    def count_exceeding(null: Floats, values: Floats) -> Any:
-        return len(null) - np.searchsorted(np.sort(null), values)
-
-    smallest = np.min([count_exceeding(null, null) for null in null_maxima], axis=0)
-    counts = 1 + count_exceeding(null_maxima[kind], np.abs(statistics))
-    p_values = (1 + count_exceeding(-smallest, -counts)) / (1 + len(smallest))
-    return np.where(np.isnan(statistics), np.nan, p_values)
-
-
-def _intersect_statistics(first: Floats, second: Floats) -> Floats:
-    """The statistic that is nearer to 0, or 0 where the signs differ."""
-    return np.asarray(np.median([first, second, np.zeros(len(first))], axis=0))
-
 # %% ../../nbs/graphs/53_network_tests.ipynb #873360b7
 DRAW_COUNT, MAX_COMPONENT_COUNT = 1999, 5
 
@@ -151,7 +149,7 @@ def _describe_components(
         rows.append(row | {"region_pairs": len(members)} | effect | {"low": np.nan, "high": np.nan})
     return pd.DataFrame(rows)
 
-# %% ../../nbs/graphs/53_network_tests.ipynb #c6703f2f
+# %% ../../nbs/graphs/53_network_tests.ipynb #7992b8e6
 def compare_measures(
     design: Design,
     outcomes: Sequence[Floats],
@@ -197,17 +195,10 @@ def compare_measures(
     sizes = edges.groupby("networks")["p_value"].count()
     pairs = pairs.assign(label=sizes.index, region_pairs=sizes.to_numpy())
     pair_statistics = _intersect_statistics(measured.network_statistics, matched.network_statistics)
+    components = _describe_components(edges, design, measured.residuals)
+    kinds = [("network pair", pairs, pair_statistics), ("component", components, masses.to_numpy())]
     tables = []
-    for kind, (name, table, values) in enumerate(
-        [
-            ("network pair", pairs, pair_statistics),
-            (
-                "component",
-                _describe_components(edges, design, measured.residuals),
-                masses.to_numpy(),
-            ),
-        ]
-    ):
+    for kind, (name, table, values) in enumerate(kinds):
         p_values = np.maximum(
             *(_compute_family_wise_p(values, kind, m.null_maxima) for m in measures)
         )

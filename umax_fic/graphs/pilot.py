@@ -77,19 +77,19 @@ def _fit_candidates(data: Moments, penalty: Penalty | None) -> tuple[list[Floats
         fits = list(_iterate_lasso_fits(data, penalty, fits[2]))
     return [np.hstack([np.zeros_like(chain.K), fit_own_lags(gram, blocks)]), *fits], chain.granger
 
-# %% ../../nbs/graphs/03_pilot.ipynb #42a338fb
-def _mix_moments(own: Moments, others: Moments | None, a: float) -> Moments:
+# %% ../../nbs/graphs/03_pilot.ipynb #62d950df
+def _mix_moments(subject: Moments, others: Moments | None, a: float) -> Moments:
     if others is None:
-        return own
-    effective_n = 1 / (a**2 / own.n + (1 - a) ** 2 / others.n)
-    return Moments(a * own.gram + (1 - a) * others.gram, effective_n, own.lag_count)
+        return subject
+    effective_n = 1 / (a**2 / subject.n + (1 - a) ** 2 / others.n)
+    return Moments(a * subject.gram + (1 - a) * others.gram, effective_n, subject.lag_count)
 
 
-def _list_mixture_fractions(own: Moments, others: Moments | None) -> list[float]:
+def _list_mixture_fractions(subject: Moments, others: Moments | None) -> list[float]:
     """The subject's fraction of each mixture that gives candidates."""
-    return [1.0] if others is None else [1.0, 0.5, own.n / (own.n + others.n)]
+    return [1.0] if others is None else [1.0, 0.5, subject.n / (subject.n + others.n)]
 
-# %% ../../nbs/graphs/03_pilot.ipynb #b331a96a
+# %% ../../nbs/graphs/03_pilot.ipynb #191ed243
 def iterate_fold_moments(pairs: LagPairs, n: float) -> Iterator[tuple[Moments, Floats]]:
     """Each fold's training moments and held-out pairs (columns); `n` is the effective size."""
     Z, correction = pairs.Z, pairs.correction
@@ -106,10 +106,12 @@ def _fit_stacking_weights(
 ) -> tuple[Floats, Floats]:
     """The weight of each candidate, and the held-out residual variance of each region."""
     products = []
-    for own, held_out in iterate_fold_moments(pairs, n):
-        sources = [_mix_moments(own, others, a) for a in _list_mixture_fractions(own, others)]
+    for subject, held_out in iterate_fold_moments(pairs, n):
+        sources = [
+            _mix_moments(subject, others, a) for a in _list_mixture_fractions(subject, others)
+        ]
         columns = [coef @ held_out for s in sources for coef in _fit_candidates(s, penalty)[0]]
-        stacked = np.stack([*columns, held_out[own.blocks.now]], axis=1)
+        stacked = np.stack([*columns, held_out[subject.blocks.now]], axis=1)
         products.append(stacked @ stacked.transpose(0, 2, 1) / len(pairs.Z))
     product = np.sum(products, axis=0)
     eigenvalues, eigenvectors = np.linalg.eigh(product.mean(axis=0))
@@ -130,19 +132,23 @@ class Pilot:
     data: Moments
     weights: Floats
 
-# %% ../../nbs/graphs/03_pilot.ipynb #c1276d46
+# %% ../../nbs/graphs/03_pilot.ipynb #ab8fbbb8
 def average_candidates(
-    own: Moments, others: Moments | None, penalty: Penalty | None, weights: Floats, sigma2: Floats
+    subject: Moments,
+    others: Moments | None,
+    penalty: Penalty | None,
+    weights: Floats,
+    sigma2: Floats,
 ) -> Pilot:
     """The pilot from the candidates on these data, with known `weights` and `sigma2`."""
-    fractions = _list_mixture_fractions(own, others)
-    fits = [_fit_candidates(_mix_moments(own, others, a), penalty) for a in fractions]
+    fractions = _list_mixture_fractions(subject, others)
+    fits = [_fit_candidates(_mix_moments(subject, others, a), penalty) for a in fractions]
     candidates, grangers = zip(*fits, strict=True)
     source_weights = weights.reshape(len(fits), -1)[:, 1:].sum(axis=1)
     source_weights[0] += 1e-9  # if all are 0, use the subject's own data
     source_weights /= source_weights.sum()
     coef = np.tensordot(weights, [coef for coefs in candidates for coef in coefs], 1)
-    data = _mix_moments(own, others, float(source_weights @ fractions))
+    data = _mix_moments(subject, others, float(source_weights @ fractions))
     return Pilot(coef, sigma2, np.tensordot(source_weights, grangers, 1) > 0.5, data, weights)
 
 
@@ -150,9 +156,9 @@ def fit_pilot(
     pairs: LagPairs, penalty: Penalty | None = None, others: Moments | None = None
 ) -> Pilot:
     """Stack fits to `pairs` and to mixtures with `others`; only fits with `penalty`, if given."""
-    own = Moments(pairs.gram, estimate_effective_n(pairs), pairs.blocks.lag_count)
-    weights, sigma2 = _fit_stacking_weights(pairs, own.n, penalty, others)
-    return average_candidates(own, others, penalty, weights, sigma2)
+    subject = Moments(pairs.gram, estimate_effective_n(pairs), pairs.blocks.lag_count)
+    weights, sigma2 = _fit_stacking_weights(pairs, subject.n, penalty, others)
+    return average_candidates(subject, others, penalty, weights, sigma2)
 
 # %% ../../nbs/graphs/03_pilot.ipynb #29fd6ca1
 def compute_partial_correlations(pilot: Pilot) -> Floats:

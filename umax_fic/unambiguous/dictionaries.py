@@ -4,7 +4,7 @@
 
 # %% auto #0
 __all__ = ['Priors', 'ATOM_RADIUS', 'ATOM_SPACING', 'ATOM_WIDTHS_MM', 'MIN_ATOM_COUNT', 'MAX_ATOM_FRACTION', 'fit_on_priors',
-           'build_gaussian_atoms', 'build_smooth_priors', 'build_region_atoms', 'to_dictionary']
+           'to_dictionary', 'build_gaussian_atoms', 'build_smooth_priors', 'build_region_atoms']
 
 # %% ../../nbs/unambiguous/09_dictionaries.ipynb #ce969191
 from collections.abc import Callable, Mapping, Sequence
@@ -43,6 +43,22 @@ def fit_on_priors(
         )
         parts.append(maps if dictionary is None else (dictionary @ maps.T).T)
     return np.vstack(parts)
+
+# %% ../../nbs/unambiguous/09_dictionaries.ipynb #a70179e9
+def to_dictionary(matrix: Any, feature_count: int) -> csr_array:
+    """`matrix` as a float32 CSR array whose columns have length one."""
+    if np.ndim(matrix) != 2 or np.shape(matrix)[0] != feature_count:
+        raise InputError(
+            f"A prior needs a row for each of the {feature_count:,} features and a column for each "
+            f"atom, but has shape {np.shape(matrix)}."
+        )
+    atoms = csr_array(matrix, dtype=np.float32, copy=True)
+    atoms.sum_duplicates()
+    norms = np.sqrt(np.bincount(atoms.indices, np.square(atoms.data, dtype=float), atoms.shape[1]))
+    if not (np.isfinite(norms).all() and norms.size and norms.all()):
+        raise InputError("Every atom (column) of a prior must be finite and not all zero.")
+    atoms.data /= norms.astype(np.float32)[atoms.indices]
+    return atoms
 
 # %% ../../nbs/unambiguous/09_dictionaries.ipynb #c25adf23
 ATOM_RADIUS, ATOM_SPACING = 2.25, 1.25  # in standard deviations; a feature is in about 24 atoms
@@ -119,19 +135,3 @@ def build_region_atoms(labels: Ints) -> csr_array:
     atoms = np.unique(labels[labels != 0], return_inverse=True)[1]
     regions = csr_array((np.ones(len(atoms)), (features, atoms)), (count, atoms.max() + 1))
     return to_dictionary(sparse.hstack([sparse.eye_array(count), regions]), count)
-
-# %% ../../nbs/unambiguous/09_dictionaries.ipynb #a70179e9
-def to_dictionary(matrix: Any, feature_count: int) -> csr_array:
-    """`matrix` as a float32 CSR array whose columns have length one."""
-    if np.ndim(matrix) != 2 or np.shape(matrix)[0] != feature_count:
-        raise InputError(
-            f"A prior needs a row for each of the {feature_count:,} features and a column for each "
-            f"atom, but has shape {np.shape(matrix)}."
-        )
-    atoms = csr_array(matrix, dtype=np.float32, copy=True)
-    atoms.sum_duplicates()
-    norms = np.sqrt(np.bincount(atoms.indices, np.square(atoms.data, dtype=float), atoms.shape[1]))
-    if not (np.isfinite(norms).all() and norms.size and norms.all()):
-        raise InputError("Every atom (column) of a prior must be finite and not all zero.")
-    atoms.data /= norms.astype(np.float32)[atoms.indices]
-    return atoms
