@@ -12,11 +12,12 @@ from scipy.ndimage import gaussian_filter, gaussian_filter1d
 from scipy.stats import zscore
 
 import umax_fic as uf
+from umax_fic.brain.features.connectome import ConnectomeSpace
 from umax_fic.brain.features.surface import SurfaceSpace
 from umax_fic.model_selection.targets import CONTINUOUS
 from umax_fic.solvers.column_products import DenseMatrix
-from umax_fic.studies.biomarker.extents import measure_features
-from umax_fic.studies.biomarker.locations import compute_significant_pattern
+from umax_fic.studies.biomarker.extents import describe_extent, measure_features
+from umax_fic.studies.biomarker.locations import build_space_candidates, compute_significant_pattern
 from umax_fic.unambiguous.candidates import build_candidates
 from umax_fic.unambiguous.region_certificates import certify_regions
 from umax_fic.validation.cohort_arrays import CohortArrays
@@ -113,6 +114,20 @@ def test_vertex_areas_add_up_to_the_mesh():
     vars(space)["mask"] = np.ones(4, bool)
     areas, unit = measure_features(space)
     assert unit == "cm²" and areas == pytest.approx([1, 2, 2, 1])
+
+
+def test_effect_on_all_connections_of_a_region_is_named_by_that_region():
+    regions = pd.DataFrame({"name": list("ABCDEFGHIJ"), "network": None})
+    space = ConnectomeSpace(regions, "correlation", [], 1.0, [], has_diagonal=True)
+    is_planted = (space.describe_features() == "C").any(axis=1).to_numpy()
+    rng = np.random.default_rng(0)
+    X = rng.normal(size=(100, len(is_planted)))
+    arrays = CohortArrays(X, X @ is_planted + 2 * rng.normal(size=100), CONTINUOUS)
+    matrix, b, null_targets, count = build_association_problem(arrays, 39)
+    candidates = build_space_candidates(matrix, space)
+    claim = certify_regions(candidates, b, null_targets, degrees_of_freedom=count).certificates[0]
+    assert claim.certified and describe_extent(space, claim.features)[:2] == (["C"], 10)
+    assert describe_extent(space, np.array([0, 54])).names == ["A – B", "J (diagonal)"]
 
 
 def run_volume_study(weights, **options):

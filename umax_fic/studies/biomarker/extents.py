@@ -21,7 +21,7 @@ from ...core.arrays import Floats, Ints
 from .location_text import COUNT_UNIT, format_size
 from ...unambiguous.candidates import build_neighbourhood_atoms
 
-# %% ../../../nbs/studies/biomarker/16_extents.ipynb #3c8b9cbb
+# %% ../../../nbs/studies/biomarker/16_extents.ipynb #ac024729
 @singledispatch
 def measure_features(space: FeatureSpace) -> tuple[Floats, str]:
     """The size (n,) of each feature, and its unit."""
@@ -46,7 +46,10 @@ def _name_features(space: FeatureSpace, features: Ints) -> list[str]:
     if set("xyz") <= set(table):
         table = table.filter(["hemisphere"]).join(table[list("xyz")].map("{:z.0f}".format))
         return [" ".join(row) for row in table.to_numpy(str)]
-    return [" – ".join(row) for row in table.to_numpy(str)]
+    return [
+        f"{row[0]} (diagonal)" if len(row) == 2 and row[0] == row[1] else " – ".join(row)
+        for row in table.to_numpy(str)
+    ]
 
 
 def build_feature_neighbourhoods(space: FeatureSpace) -> csr_array:
@@ -56,7 +59,7 @@ def build_feature_neighbourhoods(space: FeatureSpace) -> csr_array:
     pairs = space.find_adjacent_regions(np.arange(1, count + 1)) if has_geometry else []
     return build_neighbourhood_atoms(np.array(pairs, int) - 1, count)
 
-# %% ../../../nbs/studies/biomarker/16_extents.ipynb #400b9ab4
+# %% ../../../nbs/studies/biomarker/16_extents.ipynb #24160604
 def _list_names(space: FeatureSpace, features: Ints) -> list[str]:
     """The names that cover the `features` of one kind, the largest part first."""
     if space.find_clusters(np.eye(1, len(space.describe_features()))[0]) is not None:
@@ -88,13 +91,13 @@ class Extent(NamedTuple):
 
 def describe_extent(space: FeatureSpace, features: Ints) -> Extent:
     """The names and size of `features`, a non-empty array of indices that starts with the peak."""
-    extents, parts = [], list(space.iterate_parts())
+    extents, parts = [], list(space.get_parts().values())
     owners = np.searchsorted([columns.start or 0 for _, columns in parts], features, "right") - 1
     for index in pd.unique(owners):
         part, columns = parts[index]
         indices = features[owners == index] - (columns.start or 0)
         sizes, unit = measure_features(part)
-        prefix = f"{part.kind}: " if len(parts) > 1 else ""
+        prefix = f"{list(space.get_parts())[index]}: " if len(parts) > 1 else ""
         names = [prefix + name for name in _list_names(part, indices)]
         (peak,) = _name_features(part, indices[:1])
         extents.append(Extent(names, float(sizes[indices].sum()), unit, prefix + peak))
