@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['compute_pair_coefficients', 'build_directed_family', 'compare_directed']
 
-# %% ../../nbs/graphs/54_directed_tests.ipynb #f7466558
+# %% ../../nbs/graphs/54_directed_tests.ipynb #43a04ee4
 from collections.abc import Sequence
 
 import numpy as np
@@ -17,7 +17,7 @@ from .moments import count_subjects
 from .network_tests import DRAW_COUNT, build_test_family, compare_measures
 from .noise import RIDGE
 from .scan_correlations import estimate_attenuation, get_scan_correlations
-from .task_effects import gather_both_ends, list_task_terms
+from .task_effects import gather_task_terms, list_task_terms
 
 # %% ../../nbs/graphs/54_directed_tests.ipynb #7d37c788
 def compute_pair_coefficients(correlations: Floats) -> Floats:
@@ -47,7 +47,7 @@ def _measure_lagged_terms(scans: Sequence[Floats], terms: pd.DataFrame) -> Float
         values[1, row] -= compute_pair_coefficients(expected)[index]
     return values
 
-# %% ../../nbs/graphs/54_directed_tests.ipynb #ef94faf6
+# %% ../../nbs/graphs/54_directed_tests.ipynb #10c553ff
 def build_directed_family(
     regions: pd.DataFrame, lag_count: int, conditions: pd.Index
 ) -> pd.DataFrame:
@@ -85,8 +85,8 @@ def compare_directed(
     is_task = family["condition"] != ""
     measures = _measure_lagged_terms(correlations, family[~is_task])
     if is_task.any():
-        effects = [gather_both_ends(values, family[is_task]) for values in task_effects]
-        measures = np.concatenate([np.stack(effects, axis=1), measures], axis=2)
+        effects = [gather_task_terms(values, family[is_task]) for values in task_effects]
+        measures = np.concatenate([np.array([effects, effects]), measures], axis=2)
     tests, edges = compare_measures(design, list(measures), family, names, seed, draw_count)
     edges.insert(2, "lag", family["lag"])
     if is_task.any():
