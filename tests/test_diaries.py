@@ -97,6 +97,13 @@ def test_one_file_per_person(tmp_path):
     assert list_pairs(read_series(tmp_path / "*.csv")) == list_expected_pairs(make_diary())
 
 
+@pytest.mark.parametrize("has_id", [True, False])
+def test_item_called_patient_is_not_an_id(has_id):
+    table = make_diary(3 if has_id else 1).rename(columns={"calm": "patient"})
+    subjects = read_series(table if has_id else table.drop(columns="id"))
+    assert len(subjects) == table["id"].nunique() and "patient" in subjects[0].runs[0]
+
+
 def test_stated_columns_need_no_usual_name():
     table = make_diary().set_axis(["a", "b", "c", *ITEMS], axis=1).sample(frac=1, random_state=0)
     subjects = read_series(table, subject_column="a", day_column="b", beep_column="c")

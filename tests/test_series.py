@@ -499,7 +499,7 @@ def test_regions_stay_aligned_across_subjects():
     assert [s.empty for s in result] == [[], ["Precentral_L"], ["Precentral_R"]]
     with pytest.raises(InputError, match="same atlas"):
         read_series({"a": make_noise(0), "b": make_noise(1).add_prefix("x")})
-    with pytest.raises(InputError, match="same atlas"):
+    with pytest.raises(InputError, match="same atlas.*`orientation="):
         read_series({"a": make_noise(0).to_numpy(), "b": make_noise(1).to_numpy()[:, 1:]})
 
 

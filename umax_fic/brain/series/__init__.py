@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['TOO_FEW_PAIRS', 'Exclusions', 'SeriesCohort', 'read_series_cohort', 'read_series']
 
-# %% ../../../nbs/brain/series/09_series.ipynb #1d66d8db
+# %% ../../../nbs/brain/series/09_series.ipynb #08bec924
 import hashlib
 import warnings
 from collections import Counter
@@ -21,6 +21,7 @@ from .cleaning import CleanedFile, clean_file
 from .columns import list_event_columns
 from .files import SeriesFile, SeriesSpec, resolve_series
 from .formats import SeriesReader, is_image
+from .matrix import REGIONS_BY_VOLUMES
 from umax_fic.brain.series.region_names import (
     COLUMNS,
     describe_regions,
@@ -128,7 +129,7 @@ def _load_files(
         progress_callback()
     return loaded
 
-# %% ../../../nbs/brain/series/09_series.ipynb #42ca4cab
+# %% ../../../nbs/brain/series/09_series.ipynb #497f6897
 def _exclude_other_atlases(loaded: list[_LoadedFile], exclusions: Exclusions) -> list[_LoadedFile]:
     """The `loaded` files that share most files' regions, starting with one that has just those."""
     headers = [frozenset(frame.columns.tolist()) for *_, frame in loaded]
@@ -140,11 +141,13 @@ def _exclude_other_atlases(loaded: list[_LoadedFile], exclusions: Exclusions) ->
         with exclusions.exclude_on_error(file.subject, "other regions than most subjects"):
             shared_share = len(header & expected) / len(expected) if expected else 1
             if header != expected and not ((scan.names or scan.codes) and shared_share >= 0.5):
+                advice = "Use the same atlas for all."
+                if len(frame) == len(reference) and not (scan.names or scan.codes):
+                    advice += f" If each row is a region, set `orientation='{REGIONS_BY_VOLUMES}'`."
                 raise InputError(
                     f"{file.name} has {frame.shape[1]} regions "
                     f"({format_truncated_list(frame, 3)}); {reference_file.name} has "
-                    f"{len(expected)} ({format_truncated_list(reference, 3)}). "
-                    "Use the same atlas for all."
+                    f"{len(expected)} ({format_truncated_list(reference, 3)}). {advice}"
                 )
             matching.append((file, scan, frame))
     return matching

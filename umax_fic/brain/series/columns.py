@@ -146,7 +146,7 @@ def _is_daily(table: SeriesTable, roles: ColumnRoles, name: str) -> bool:
     stretches = ((days != days.shift()) | (keys != keys.shift()).any(axis=1)).cumsum()
     return bool(days.nunique() > 1 and stretches.value_counts().median() <= MAX_PROMPTS_PER_DAY)
 
-# %% ../../../nbs/brain/series/13_columns.ipynb #ffde1968
+# %% ../../../nbs/brain/series/13_columns.ipynb #eeccdd30
 MIN_PROMPT_INTERVAL = pd.Timedelta(minutes=5)
 
 
@@ -163,6 +163,17 @@ def _assign_by_name(
         if is_proposed and is_confirmed(name):
             roles = roles.assign(role, name)
     return roles
+
+
+def _find_subject_column(table: SeriesTable, candidates: list[str]) -> str | None:
+    """The finest column of IDs among `candidates`, which is not an item called "patient"."""
+    ids = [n for n in candidates if "subject" in propose_roles(n) and _is_label(table, n)]
+    is_scattered = {n: (table.cells[n] != table.cells[n].shift()).mean() > 0.5 for n in ids}
+    named = [name for name in table.cells if {"time", "day", "beep"} & propose_roles(name)]
+    order = [name for name in named if _is_label(table, name)]
+    if order and table.cells.duplicated(order).mean() < 1 / MIN_PAIRS:  # one person's prompts
+        ids = [name for name in ids if table.is_text(name) or not is_scattered[name]]
+    return max(ids, key=lambda n: (not is_scattered[n], table.cells[n].nunique()), default=None)
 
 
 def _assign_diary_roles(
@@ -202,9 +213,8 @@ def _assign_named_roles(
         is_long = not is_time or _count_rows_per_value(table, roles, name) >= MIN_PAIRS
         return is_long and is_run_label(name) and not (is_time and _is_cyclic(table, name))
 
-    ids = [name for name in candidates if "subject" in propose_roles(name)]
-    ids.sort(key=lambda name: -table.cells[name].nunique())
-    roles = _assign_by_name(roles, "subject", ids, lambda name: _is_label(table, name))
+    if roles.subject is None and (name := _find_subject_column(table, candidates)):
+        roles = roles.assign("subject", name)
     roles = _assign_diary_roles(table, roles, candidates)
     if roles.visit is None:
         visits = [name for name in candidates if "visit" in propose_roles(name)]
