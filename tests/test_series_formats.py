@@ -146,14 +146,20 @@ def test_legacy_fmriprep_confounds_match_current_names(tmp_path):
 
 
 def test_conn_csv_is_split_into_runs(tmp_path):
-    """CONN's dROI CSV has a run index column, then `<name>_<component>` tissue and ROI columns."""
-    tissue_columns = ["Grey Matter_1", "White Matter_1", "White Matter_2", "CSF_1", "CSF_2"]
-    columns = ["SessionNumber", *tissue_columns, *(f"atlas.{name}_1" for name in REGION_NAMES)]
-    values = np.column_stack([np.repeat([1, 2], 30), make_signals(8)])
-    path = write_table(tmp_path / "dROI_Subject001.csv", values, columns)
+    """CONN writes `SessionNumber`, then each `<name>_<component>` without quotes or commas."""
+    names = [
+        "FP r (Frontal Pole Right)",
+        "IFG tri r (Inferior Frontal Gyrus pars tri)",
+        "Brain-Stem",
+    ]
+    tissue_columns = ["Grey Matter_1", "White Matter_1", "White Matter_2", "CSF_1"]
+    columns = ["SessionNumber", *tissue_columns, "networks.DefaultMode.MPFC (155-3)_1"]
+    header = ",".join([*columns, *(f"atlas.{name}_1" for name in names)])
+    values = np.column_stack([np.repeat([1, 2], 30), make_signals(8).round(8)])
+    np.savetxt(path := tmp_path / "dROI_Subject001.csv", values, "%.15g", ",", "\n", header, "", "")
     (series,) = read_series(path)
     assert [run.shape for run in series.runs] == [(30, 3), (30, 3)]
-    assert list(series.runs[0]) == REGION_NAMES and series.visits == ("", "")
+    assert list(series.runs[0]) == names and series.visits == ("", "")
     assert_allclose(np.vstack(series.runs), values[:, -3:])
 
 
