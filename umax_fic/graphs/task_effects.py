@@ -77,7 +77,7 @@ def estimate_task_effects(pairs: LagPairs, coef: Floats) -> tuple[Floats, Floats
     results[..., indices, indices] = np.nan
     return results[0], results[1]
 
-# %% ../../nbs/graphs/24_task_effects.ipynb #ffeedd93
+# %% ../../nbs/graphs/24_task_effects.ipynb #26c5fc33
 MIN_TASK_SUBJECTS = 5  # with fewer, the variance between subjects is too uncertain
 
 
@@ -110,24 +110,17 @@ def compute_task_tests(
     """
     terms = list_task_terms(pooled.regions, pooled.conditions.columns, pooled.blocks.lag_count)
     if len(subjects) >= MIN_TASK_SUBJECTS:
-        rows = [
-            gather_both_ends(estimate_task_effects(s, coef)[0], terms).ravel() for s in subjects
-        ]
+        rows = [gather_task_terms(estimate_task_effects(s, coef)[0], terms) for s in subjects]
         table = pd.DataFrame(np.array(rows))
-        effect, se, df = (
-            s.to_numpy().reshape(2, -1) for s in (table.mean(), table.sem(), table.count() - 1)
-        )
+        effect, se, counts = (s.to_numpy() for s in (table.mean(), table.sem(), table.count()))
+        df = counts - 1
     else:
-        effect, se = (gather_both_ends(v, terms) for v in estimate_task_effects(pooled, coef))
-        df = np.full(effect.shape, len(split_units(pooled, pooled.time)) - 1)
-    counts = df.min(axis=0) + 1 if len(subjects) >= MIN_TASK_SUBJECTS else len(subjects)
-    t = np.median([*(effect / se.clip(1e-12)), np.zeros(len(terms))], axis=0)
+        effect, se = (gather_task_terms(v, terms) for v in estimate_task_effects(pooled, coef))
+        counts = np.full(len(terms), len(subjects))
+        df = np.full(len(terms), len(split_units(pooled, pooled.time)) - 1)
     names = pd.Index(pooled.regions)
     tests = terms[["condition", "lag"]].assign(source=names[terms["i"]], target=names[terms["j"]])
-    tests = tests.assign(effect=effect.mean(axis=0), p_value=2 * stdtr(df.min(axis=0), -np.abs(t)))
-    tests = (
-        tests.assign(subjects=counts)
-        .dropna(subset="p_value")
-        .sort_values("p_value", kind="stable", ignore_index=True)
-    )
+    tests = tests.assign(effect=effect, p_value=2 * stdtr(df, -np.abs(effect) / se.clip(1e-12)))
+    tests = tests.assign(subjects=counts).dropna(subset="p_value")
+    tests = tests.sort_values("p_value", kind="stable", ignore_index=True)
     return tests.assign(q_value=false_discovery_control(tests["p_value"]) if len(tests) else np.nan)
