@@ -11,6 +11,7 @@ from scipy.special import expit
 from statsmodels.base.model import GenericLikelihoodModel
 from statsmodels.discrete.conditional_models import ConditionalLogit
 from statsmodels.discrete.truncated_model import HurdleCountModel, TruncatedLFPoisson
+from statsmodels.miscmodels.tmodel import TLinearModel
 from statsmodels.othermod.betareg import BetaModel
 from statsmodels.regression.mixed_linear_model import MixedLMParams
 
@@ -127,6 +128,15 @@ def test_models_without_a_formula(data, fit_columns):
     table = uf.fic_table(fit_columns(data, ["x", "u"]), uf.Coefficient("x"), "x").sort_index()
     narrow = table[table.u == 0].iloc[-1]
     assert_allclose(narrow.estimate, fit_columns(data, ["x"]).params["x"], rtol=1e-3)
+
+
+def test_degrees_of_freedom_may_diverge_in_a_submodel():
+    rng = np.random.default_rng(0)
+    X = sm.add_constant(np.column_stack([rng.standard_normal(300), rng.uniform(-1, 1, 300)]))
+    y = X @ [0, 1, 10] + rng.standard_t(3, 300)  # without x2, the tails are lighter than normal
+    result = TLinearModel(y, X).fit(method="bfgs", disp=0)
+    table = uf.fic_table(result, uf.Coefficient("x1"), "x1")
+    assert_allclose(table.estimate[0], sm.OLS(y, X[:, :2]).fit().params[1], rtol=1e-3)
 
 
 def test_separation_in_a_custom_model_is_an_error(data):

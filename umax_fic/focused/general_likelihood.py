@@ -22,9 +22,11 @@ from .focus import PredictionDesign
 from .likelihood import Likelihood
 from .regression import encode_points, find_intercept, get_term_columns
 
-# %% ../../nbs/focused/16_general_likelihood.ipynb #9b8f55c9
+# %% ../../nbs/focused/16_general_likelihood.ipynb #93534320
 HESSIAN_STEP, GRADIENT_STEP = 1e-2, 1e-3  # in standard errors
-MAX_FINAL_GRADIENT = 1e-3  # the distance from the maximum, in standard errors
+# In standard errors from the maximum. BFGS ends far closer, unless a nuisance parameter diverges,
+# as the degrees of freedom do for normal errors, and rounding error dominates the gradient.
+MAX_FINAL_GRADIENT = 0.05
 Objective = Callable[[Floats], float]  # the negative log-likelihood; infinite where undefined
 
 
