@@ -4,12 +4,12 @@
 
 A seed draws a simulated cohort, or SOOP's subjects, and the folds. Each data set counts once in
 the means. The real data are found through UMAX_FIC_DATA. With --output, finished runs are kept in
-that TSV file and not repeated.
+that TSV file and not repeated. --umax-only leaves out the other methods and rules.
 """
 
 import argparse
 from dataclasses import dataclass
-from functools import lru_cache
+from functools import lru_cache, partial
 from pathlib import Path
 
 import numpy as np
@@ -55,7 +55,9 @@ def average_most_accurate(results):
 
 
 RULES = {
-    "UMAX": selection.compute_setting_weights,
+    "rule: one standard error, no posterior share": partial(
+        selection.compute_setting_weights, margins=1
+    ),
     "rule: its leading setting": select_most_frequent,
     "rule: most accurate": select_most_accurate,
     "rule: average of the most accurate": average_most_accurate,
@@ -108,7 +110,11 @@ class PrecomputedCovariance(BaseEstimator):
 def score_nilearn_tangent(name, arrays, fold):
     """The AUC of nilearn's tangent space with a tuned logistic regression, on the same folds."""
     if name == "cobre":
-        inputs, options = to_matrices(arrays.X, 1), {"cov_estimator": PrecomputedCovariance()}
+        pair_count = arrays.X.shape[1] - arrays.transformers[-1].region_count
+        inputs, options = (
+            to_matrices(arrays.X[:, :pair_count], 1),
+            {"cov_estimator": PrecomputedCovariance()},
+        )
     else:
         ids = pd.read_csv(real_data() / name / "participants.tsv", sep="\t")["participant_id"]
         paths = [next((real_data() / name / "series").glob(f"{subject}*")) for subject in ids]
@@ -126,14 +132,21 @@ def score_nilearn_tangent(name, arrays, fold):
     return roc_auc_score(arrays.y, scores)
 
 
-def measure_methods(name, arrays, dataset, seed):
-    """Each method's accuracy, its split-half agreement, and its correlation with the truth."""
-    grid, baselines = UMAXGrid(priors=dataset.priors), build_baseline_methods(arrays.target)
-    methods = {label: Reweighted(grid, rule) for label, rule in RULES.items()} | baselines
-    methods |= {
+def build_methods(dataset, target, is_umax_only):
+    grid = UMAXGrid(priors=dataset.priors, blocks=dataset.blocks)
+    if is_umax_only:
+        return {"UMAX": grid}
+    rules, baselines = {"UMAX": grid.select_weights} | RULES, build_baseline_methods(target)
+    methods = {label: Reweighted(grid, rule) for label, rule in rules.items()} | baselines
+    return methods | {
         PLAIN: UMAXGrid(plain=True),
         SAME_PRIORS: OnPriors(baselines["elastic net"], dataset.priors),
     }
+
+
+def measure_methods(name, arrays, dataset, seed, is_umax_only):
+    """Each method's accuracy, its split-half agreement, and its correlation with the truth."""
+    methods = build_methods(dataset, arrays.target, is_umax_only)
     run = run_nested_cv(arrays, methods, seed=seed)
     metric = "auc" if arrays.target.classes else "r"
     columns = {
@@ -147,7 +160,7 @@ def measure_methods(name, arrays, dataset, seed):
         truth = normalise_rows(dataset.truth)
         columns["truth"] = pd.Series({key: fit.component @ truth for key, fit in run.fits.items()})
     table = pd.DataFrame(columns).loc[list(methods)]
-    if name in ("cobre", "abide_series"):
+    if name in ("cobre", "abide_series") and not is_umax_only:
         table.loc[NILEARN, "accuracy"] = score_nilearn_tangent(name, arrays, run.fold)
     return table
 
@@ -167,14 +180,16 @@ def print_results(results):
     for key, table in tables.items():
         print_table(key, table.assign(mean=table.mean(axis=1, skipna=False)))
     accuracy = tables["accuracy"]
-    baselines = accuracy.drop([*RULES, PLAIN, SAME_PRIORS])
+    if len(accuracy) == 1:
+        return
+    baselines = accuracy.drop(["UMAX", *RULES, PLAIN, SAME_PRIORS])
     leads = {"over the set's best baseline": accuracy.loc["UMAX"] - baselines.max()}
     print_table("UMAX's lead", pd.DataFrame(leads).T)
     print(
         "\nMean lead over each baseline:",
         (accuracy.loc["UMAX"] - baselines).mean(axis=1).round(4).to_dict(),
     )
-    rules = accuracy.loc[list(RULES)]
+    rules = accuracy.loc[["UMAX", *RULES]]
     chosen = {name: rules.drop(columns=name).mean(axis=1).idxmax() for name in rules}
     left_out = np.mean([rules.loc[rule, name] for name, rule in chosen.items()])
     print(
@@ -188,17 +203,21 @@ def main():
     parser.add_argument("--seeds", type=int, nargs="+", default=[0, 1, 2])
     parser.add_argument("--data", choices=DATASETS, nargs="+", default=DATASETS)
     parser.add_argument("--output", type=Path)
+    parser.add_argument("--umax-only", action="store_true")
     options, columns = parser.parse_args(), ["method", "data", "seed"]
     is_resumed = options.output and options.output.exists()
     results = pd.read_table(options.output) if is_resumed else pd.DataFrame(columns=columns)
     for seed in options.seeds:
-        for name in set(options.data) - set(results["data"][results["seed"] == seed]):
+        for name in sorted(set(options.data) - set(results["data"][results["seed"] == seed])):
             try:
                 dataset = load_dataset(name, seed)
             except Skip as reason:
                 print(f"Skipped {name}: {reason}.")
                 continue
-            tables = [measure_methods(name, arrays, dataset, seed) for arrays in dataset.problems]
+            tables = [
+                measure_methods(name, arrays, dataset, seed, options.umax_only)
+                for arrays in dataset.problems
+            ]
             mean = (sum(tables) / len(tables)).reset_index(names="method")
             results = pd.concat([results, mean.assign(data=name, seed=seed)])
             if options.output:

@@ -1,4 +1,4 @@
-"""The cohorts on which maps are measured, read as a default study reads them."""
+"""The cohorts on which maps are measured, read as a default study reads them, but without sites."""
 
 from functools import cache
 from typing import NamedTuple
@@ -11,10 +11,11 @@ from scipy.stats import zscore
 
 from umax_fic.brain.cohort import read_cohort
 from umax_fic.brain.simulate import simulate_cohort
-from umax_fic.model_selection.targets import BINARY
+from umax_fic.model_selection.targets import BINARY, CONTINUOUS
 from umax_fic.studies.biomarker.config import BiomarkerConfig
 from umax_fic.studies.biomarker.plan import build_problem_arrays, plan_biomarker_study
 from umax_fic.unambiguous.dictionaries import build_smooth_priors
+from umax_fic.unambiguous.posterior import encode_blocks
 from umax_fic.validation.cohort_arrays import CohortArrays
 
 SIMULATED = ("focal", "medium", "diffuse")
@@ -25,8 +26,9 @@ OPTIONS = {  # a value with "*" or "." is a path in the cohort's directory
         "regions": "regions.tsv",
         "target": "group",
         "positive": "autism",
+        "sites": False,
     },
-    "abide_freesurfer": {"features": "*_table*.tsv", "target": "age"},
+    "abide_freesurfer": {"features": "*_table*.tsv", "target": "age", "sites": False},
     "ds000115": {
         "features": "thickness.tsv",
         "target": "group",
@@ -45,19 +47,22 @@ class Dataset(NamedTuple):
     problems: list
     priors: dict
     truth: np.ndarray | None = None
+    blocks: np.ndarray | None = None
 
 
 def read_dataset(participants, truth=None, **options):
     cohort = read_cohort(plan_biomarker_study(BiomarkerConfig(participants, **options)).cohort)
     truth = truth and truth.get_fdata()[cohort.space.grid.mask]
-    return Dataset(build_problem_arrays(cohort, None, False), cohort.space.build_priors(), truth)
+    blocks = encode_blocks(cohort.space.get_feature_blocks(), cohort.X.shape[1])
+    problems = build_problem_arrays(cohort, None, False)
+    return Dataset(problems, cohort.space.build_priors(), truth, blocks)
 
 
 @cache
 def read_real_cohort(name):
     directory = real_data() / name
     options = {
-        key: str(directory / value) if "." in value else value
+        key: str(directory / value) if "." in str(value) else value
         for key, value in OPTIONS[name].items()
     }
     return read_dataset(directory / "participants.tsv", **options)
@@ -97,3 +102,17 @@ def load_dataset(name, seed):
     if name.startswith("soop"):
         return read_soop(seed, *((300, "above") if name == "soop" else (450, "nihss")))
     return read_haxby() if name == "haxby" else read_real_cohort(name)
+
+
+def read_wide_tasks():
+    """Each of `wide_tasks` as bare arrays, by name. A missing value takes its column's mean."""
+    tasks = {}
+    for path in sorted((real_data() / "wide_tasks").glob("*.npz")):
+        with np.load(path) as arrays:
+            X, y = arrays["X"].astype(np.float32), arrays["y"]
+            groups = arrays["subject"] if path.stem == "dpsp_pain" else None
+        values, indices = np.unique(y, return_inverse=True)
+        target = (indices, BINARY) if len(values) == 2 else (y, CONTINUOUS)
+        X = np.where(np.isnan(X), np.nanmean(X, axis=0), X)
+        tasks[path.stem] = CohortArrays(X, *target, groups=groups)
+    return tasks

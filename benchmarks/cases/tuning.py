@@ -1,6 +1,8 @@
 """Lasso anchors, the baselines, and the tuned estimators against nilearn's decoders."""
 
 import warnings
+from functools import partial
+from importlib.util import find_spec
 
 import numpy as np
 from harness import case, pick, real_data
@@ -163,6 +165,36 @@ def _(size, seed):
     test, train = np.split(np.random.default_rng(seed).permutation(len(arrays.y)), [69])
     X = arrays.apply_transformers(train)[0].X
     return build_logistic_comparison(X[train], arrays.y[train], X[test], arrays.y[test])
+
+
+def fit_adelie(X, y):
+    """adelie's cross-validated logistic elastic net on standardised features, and its refit."""
+    import adelie
+
+    scaled = np.asfortranarray((X - X.mean(0)) / X.std(0).clip(1e-12), float)
+    family = adelie.glm.binomial(y)
+    adelie.cv_grpnet(scaled, family, seed=0, alpha=0.5).fit(scaled, family, alpha=0.5)
+
+
+def build_wide_comparison(name, size, seed):
+    from map_datasets import read_wide_tasks
+
+    from umax_fic.model_selection.splits import to_splits
+
+    arrays = read_wide_tasks()[name]
+    train, test = to_splits(arrays.assign_folds(5, np.random.default_rng(seed)))[0]
+    X, y = arrays.X, arrays.y
+    contenders = build_logistic_comparison(X[train], y[train], X[test], y[test])
+    return contenders | (
+        {"adelie": partial(fit_adelie, X[train], y[train])} if find_spec("adelie") else {}
+    )
+
+
+BINARY_WIDE_TASKS = """alon_colon barcelona_ms chin_breast dpsp_pain gravier_breast phenyl_spectra
+sarica_als singh_prostate tian_myeloma""".split()
+for task_name in BINARY_WIDE_TASKS:
+    register = case(f"UMAXClassifierCV.fit, wide task {task_name}", sizes=("usual",))
+    register(partial(build_wide_comparison, task_name))
 
 
 @case("UMAXClassifierCV.fit, 200 and 2,000 subjects", sizes=("usual", "large"))

@@ -4,10 +4,9 @@
 
 # %% auto #0
 __all__ = ['DENSE_FRACTIONS', 'EFFECT_VARIANCES', 'MAX_EFFECT_COUNT', 'MAX_SWEEP_COUNT', 'BOUND_TOLERANCE', 'Background',
-           'DenseFit', 'fit_dense_effect', 'compute_squared_norms', 'SingleEffects', 'SingleEffectSolver',
-           'SparseDenseFit', 'fit_sparse_dense']
+           'DenseFit', 'fit_dense_effect', 'compute_squared_norms', 'SingleEffects', 'SingleEffectSolver']
 
-# %% ../../nbs/solvers/11_sparse_dense.ipynb #7fb7587b
+# %% ../../nbs/solvers/11_sparse_dense.ipynb #5d98f10c
 from dataclasses import dataclass
 from typing import NamedTuple, Self
 
@@ -15,9 +14,9 @@ import numpy as np
 from scipy.special import expit, logsumexp, softmax
 
 from ..core.arrays import Floats, iterate_blocks
-from .column_products import ColumnMatrix, to_column_matrix
+from .column_products import ColumnMatrix
 
-# %% ../../nbs/solvers/11_sparse_dense.ipynb #af9d7255
+# %% ../../nbs/solvers/11_sparse_dense.ipynb #97e83315
 # Uniform, with a tail towards 1 for signals in the small eigenvalues of an ill-conditioned matrix.
 DENSE_FRACTIONS = np.array([*np.linspace(0.025, 0.975, 20), 0.99, 0.997, 0.999, 0.9999])
 
@@ -28,7 +27,7 @@ class Background:
 
     fractions: Floats  # (g,)
     values: Floats  # (r,), the nonzero eigenvalues of K
-    vectors: Floats | None  # (m, r); None for the identity
+    vectors: Floats  # (m, r)
     scale: float  # A A' over K
     degrees_of_freedom: int
 
@@ -47,11 +46,6 @@ class Background:
         scale = float(values.sum()) / degrees_of_freedom
         return cls(fractions, values / scale, vectors, scale, degrees_of_freedom)
 
-    @classmethod
-    def from_noise(cls, row_count: int, degrees_of_freedom: int) -> Self:
-        """White noise alone, which needs no eigendecomposition."""
-        return cls(np.zeros(1), np.zeros(row_count), None, 1.0, degrees_of_freedom)
-
     @property
     def precisions(self) -> Floats:
         """The inverse eigenvalues (g, r) of each covariance."""
@@ -59,10 +53,10 @@ class Background:
         return np.asarray(1 / (fractions * self.values + 1 - fractions))
 
     def to_eigenbasis(self, vector: Floats) -> Floats:
-        return vector if self.vectors is None else vector @ self.vectors
+        return vector @ self.vectors
 
     def from_eigenbasis(self, vector: Floats) -> Floats:
-        return vector if self.vectors is None else self.vectors @ vector
+        return self.vectors @ vector
 
     def compute_log_evidence(self, b: Floats, forms: Floats) -> tuple[Floats, Floats]:
         """For each fraction, the log evidence against noise alone, and the scale sigma^2.
@@ -71,7 +65,7 @@ class Background:
         """
         null_count = max(self.degrees_of_freedom - len(self.values), 0)
         range_squares = np.sum(self.to_eigenbasis(b) ** 2)
-        null_squares = max(b @ b - range_squares, 0) if null_count else 0.0
+        null_squares = max(float(b @ b - range_squares), 0.0) if null_count else 0.0
         total_squares, noise_fractions = range_squares + null_squares, 1 - self.fractions
         forms = np.maximum(forms + null_squares / noise_fractions, 1e-6 * total_squares)
         log_determinants = null_count * np.log(noise_fractions) - np.log(self.precisions).sum(1)
@@ -138,7 +132,7 @@ class _EffectPrior:
         divergence = expected_fit - np.logaddexp(0, log_bayes_factor) + np.log(2)
         return _Effect(probabilities, coefficients, second_moments, log_bayes_factor, divergence)
 
-# %% ../../nbs/solvers/11_sparse_dense.ipynb #4741ff33
+# %% ../../nbs/solvers/11_sparse_dense.ipynb #c8a1230e
 MAX_EFFECT_COUNT, MAX_SWEEP_COUNT = 8, 12
 BOUND_TOLERANCE = 0.02  # of the log evidence
 
@@ -152,8 +146,6 @@ def compute_squared_norms(matrix: ColumnMatrix) -> Floats:
 
 def _compute_information(matrix: ColumnMatrix, background: Background) -> tuple[Floats, Floats]:
     """The squared norms (p,) of the columns, and their information (g, p) under each fraction."""
-    if background.vectors is None:
-        return (squared_norms := compute_squared_norms(matrix)), squared_norms[None]
     weights = np.vstack([np.ones(len(background.values)), background.precisions])
     sums = np.zeros((len(weights), matrix.shape[1]))
     for span in iterate_blocks(len(background.values), matrix.shape[1], 2**23):
@@ -232,29 +224,3 @@ class SingleEffectSolver:
         columns = np.flatnonzero(np.abs(coefficients) > 1e-8 * np.abs(coefficients).max())
         fit = self.matrix.accumulate_columns(columns, coefficients[columns])
         return self.background.to_eigenbasis(fit)
-
-# %% ../../nbs/solvers/11_sparse_dense.ipynb #5439850b
-class SparseDenseFit(NamedTuple):
-    """The posterior of single effects on a dense background, and of the background alone."""
-
-    coefficients: Floats  # (n,), the posterior mean of the whole mechanism
-    effects: SingleEffects
-    dense_only: DenseFit
-
-
-def fit_sparse_dense(A: Floats | ColumnMatrix, b: Floats) -> SparseDenseFit:
-    """Fit the centred `A` (m, n) to the centred `b` (m,); all is zero if they do not covary."""
-    matrix = to_column_matrix(A)
-    columns = np.arange(matrix.shape[1])
-    if not matrix.correlate_columns(columns, b := np.asarray(b, float)).any():
-        zeros = np.zeros((1, len(columns)))
-        no_effects = SingleEffects(zeros, zeros, np.zeros(1), 0.0, 0.0)
-        return SparseDenseFit(zeros[0], no_effects, DenseFit(zeros[0], 0.0, 0.0))
-    optional_background = Background.from_matrix(matrix, np.r_[0, DENSE_FRACTIONS])
-    effects = SingleEffectSolver(matrix, optional_background).fit(b)
-    sparse_part, background = effects.coefficients.sum(0), Background.from_matrix(matrix)
-    residual = b - matrix.accumulate_columns(columns, sparse_part)
-    dense_part = fit_dense_effect(matrix, residual, background).coefficients
-    return SparseDenseFit(
-        sparse_part + dense_part, effects, fit_dense_effect(matrix, b, background)
-    )
