@@ -48,6 +48,7 @@ def test_map_reruns_from_another_directory(working_directory, tmp_path, monkeypa
     for subject, image in images.items():
         image.to_filename(f"data/{subject}_con.nii")
     options = {"folds": 2, "inner_folds": 2, "resamples": 0, "baselines": False, "seed": 3}
+    options["repeats"] = 1
     study = uf.biomarker_study(
         Path("data/participants.tsv"), "data/*.nii", target="group", positive="case", **options
     )
