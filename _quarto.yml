@@ -33,6 +33,7 @@ website:
       - section: II. Estimating a map
         contents:
           - unambiguous/09_dictionaries.ipynb
+          - unambiguous/21_posterior.ipynb
           - unambiguous/23_grid.ipynb
           - model_selection/03_selection.ipynb
           - unambiguous/24_estimators.ipynb
@@ -66,6 +67,8 @@ website:
         contents:
           - graphs/40_evaluation.ipynb
           - graphs/21_uncertainty.ipynb
+          - graphs/22_direction.ipynb
+          - graphs/23_connection.ipynb
           - graphs/11_group_tests.ipynb
           - graphs/53_network_tests.ipynb
       - section: Replications
@@ -92,11 +95,11 @@ website:
           - section: Model selection
             contents: "model_selection/**/!(03)*.ipynb"
           - section: UMAX
-            contents: "unambiguous/**/!(00|01|02|04|05|06|07|09|10|11|22|23|24)*.ipynb"
+            contents: "unambiguous/**/!(00|01|02|04|05|06|07|09|10|11|21|22|23|24)*.ipynb"
           - section: The FIC
             contents: "focused/**/!(00|01|02|06)*.ipynb"
           - section: Graphs
-            contents: "graphs/**/!(00|02|03|04|05|10|11|21|40|53)*.ipynb"
+            contents: "graphs/**/!(00|02|03|04|05|10|11|21|22|23|40|53)*.ipynb"
           - section: Validation
             contents: "validation/**/!(00|02|20|21|22|24|26)*.ipynb"
           - section: Files

@@ -1,5 +1,6 @@
 """The sidebar lists every page once, and the site check detects the faults that it claims to."""
 
+import json
 import re
 import runpy
 from collections import Counter
@@ -43,6 +44,34 @@ def test_new_notebook_is_listed_unless_its_directory_is_new():
     directories = {Path(page).parent.as_posix() for page in PAGES if page.endswith(".ipynb")}
     expected = [f"{directory}/99_new.ipynb" for directory in directories - {"."}]
     assert sorted(list_pages(SIDEBAR, [*expected, "unlisted/00_new.ipynb"])) == sorted(expected)
+
+
+CHAPTERS = [
+    page
+    for entry in SIDEBAR
+    if isinstance(entry, dict) and re.match(r"[IVX]+\. ", entry["section"])
+    for page in list_pages(entry, PAGES)
+]
+
+
+def test_course_has_chapters():
+    assert len(CHAPTERS) >= 35
+
+
+@pytest.mark.parametrize("chapter", CHAPTERS)
+def test_chapter_opens_with_goals_prerequisites_and_running_example(chapter):
+    cells = json.loads((NBS / chapter).read_text(encoding="utf-8"))["cells"]
+    # The site drops everything but the title and the summary from the first cell.
+    text = "\n".join(
+        "".join(cell["source"]) if cell["cell_type"] == "markdown" else "<code cell>"
+        for cell in cells[1:]
+    )
+    opening, first_section, *_ = re.split(r"^## ", text, flags=re.MULTILINE)
+    callout = r'^::: \{\.callout-note title="([^"]+)"\}\n(.+?)^:::$'
+    callouts = dict(re.findall(callout, opening, flags=re.MULTILINE | re.DOTALL))
+    assert list(callouts) == ["What you will learn", "What you need first"]
+    assert re.search(r"\]\(.+\.(ipynb|qmd)", callouts["What you need first"])
+    assert first_section.startswith("Running example") and "<code cell>" in first_section
 
 
 @pytest.mark.parametrize(

@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['format_truncated_list', 'suggest_names', 'replace_parameters_with_flags']
 
-# %% ../../nbs/core/02_messages.ipynb #52c5de73
+# %% ../../nbs/core/02_messages.ipynb #7e57fdbe
 import re
 from collections.abc import Iterable, Mapping
 from difflib import get_close_matches
@@ -16,18 +16,21 @@ def format_truncated_list(
 ) -> str:
     """The first `max_count` of `items`, and the number of the others."""
     names = [str(item) for item in items]
-    omitted_count = len(names) - max_count
-    return separator.join(names[:max_count]) + f" and {omitted_count} more" * (omitted_count > 0)
+    text = separator.join(names[:max_count])
+    if len(names) > max_count:
+        text += f" and {len(names) - max_count} more"
+    return text
 
 
 def suggest_names(name: object, known_names: Iterable[object]) -> str:
     """A sentence with the `known_names` nearest to `name`, ignoring case, or else all of them."""
-    known, key = {str(each).casefold(): each for each in known_names}, str(name).casefold()
-    nearest = sorted((each for each in known if key in each), key=len)[:5] or get_close_matches(
-        key, known, 5, 0.5
-    )
+    known = {str(known_name).casefold(): known_name for known_name in known_names}
+    key = str(name).casefold()
+    nearest = sorted((candidate for candidate in known if key in candidate), key=len)[:5]
+    if not nearest:
+        nearest = get_close_matches(key, known, n=5, cutoff=0.5)
     if nearest:
-        return f"Did you mean {format_truncated_list(known[each] for each in nearest)}?"
+        return f"Did you mean {format_truncated_list(known[match] for match in nearest)}?"
     return f"The valid names are: {format_truncated_list(known.values(), 15)}."
 
 # %% ../../nbs/core/02_messages.ipynb #19579cc0

@@ -24,7 +24,7 @@ def run_single_threaded(task: Callable[..., T], *arguments: Any) -> T:
     with limit_blas_threads(), parallel_config(backend="sequential"):
         return task(*arguments)
 
-# %% ../../nbs/core/03_parallel.ipynb #aaec4eed
+# %% ../../nbs/core/03_parallel.ipynb #dd375353
 def run_parallel(
     task: Callable[..., T],
     arguments: Sequence[tuple[Any, ...]],
@@ -41,7 +41,7 @@ def run_parallel(
         run = Parallel(jobs, return_as="generator", batch_size=1, pre_dispatch="n_jobs")
         try:
             with limit_blas_threads():  # for back ends whose threads share this process
-                for result in run(delayed(run_single_threaded)(task, *each) for each in remaining):
+                for result in run(delayed(run_single_threaded)(task, *args) for args in remaining):
                     finished_count, failure_count = finished_count + 1, 0
                     yield result
             return

@@ -38,7 +38,7 @@ CHANCE = {"auc": 0.5, "balanced_accuracy": 0.5, "r": 0.0, "c_index": 0.5, "parti
 MAX_JACKKNIFE_BLOCKS = 1000  # more groups are left out several at a time, to bound the memory
 MIN_GROUP_COUNT = 4  # with fewer independent subjects, a correlation has no interval
 
-# %% ../../nbs/validation/02_metrics.ipynb #8e4c8d13
+# %% ../../nbs/validation/02_metrics.ipynb #d213367b
 def compute_margin(values: Floats, inflation: float) -> float:
     """Half of the 95% interval, from a metric's values without each group."""
     df = len(values) - 1
@@ -55,9 +55,6 @@ def compute_interval(
     bounds = (p + shrinkage / 2 + np.array([-radius, radius])) / (1 + shrinkage)
     low, high = minimum + (1 - minimum) * bounds
     return float(low), float(high)
-
-
-_compute_margin, _compute_interval = compute_margin, compute_interval
 
 # %% ../../nbs/validation/02_metrics.ipynb #b8a37d13
 def _divide_or_default(numerator: Floats, denominator: Floats, default: float) -> Floats:
