@@ -81,6 +81,7 @@ website:
           - reference/inputs.qmd
           - reference/features.qmd
           - reference/series.qmd
+          - reference/validation.qmd
           - reference/format.qmd
           - reference/performance.qmd
           - reference/equations.qmd
