@@ -4,29 +4,32 @@
 
 # %% auto #0
 __all__ = ['CRITICAL_Z', 'MIN_FEATURE_SHIFT', 'MAX_FEATURE_SHIFT', 'MAX_SPREAD_RATIO', 'MAX_SUBJECT_DISTANCE', 'MIN_BATCH_SIZE',
-           'MAX_TARGET_DEVIATION', 'SCORE_TOLERANCE', 'SAMPLE_SIZE', 'ShiftLimits', 'Shift', 'assess_shift']
+           'MAX_TARGET_DEVIATION', 'SCORE_TOLERANCE', 'MAX_SCALE_ERROR', 'SAMPLE_SIZE', 'MAX_FACTOR_COUNT',
+           'ShiftLimits', 'Shift', 'assess_shift']
 
-# %% ../../nbs/validation/35_shift.ipynb #59eedfec
+# %% ../../nbs/validation/35_shift.ipynb #149998bd
 from dataclasses import dataclass
 from typing import Self
 
 import numpy as np
 
 from ..core.arrays import Bools, Floats, iterate_blocks
+from ..core.disclosure import MIN_EXPORT_COUNT
 from ..model_selection.targets import Target
 from .profile import CohortProfile
 
 CRITICAL_Z = 3.3  # a one-sided level of 0.0005 for each test
 MIN_FEATURE_SHIFT = 0.1  # in SD; a smaller one is ignored in a cohort of any size
-MAX_FEATURE_SHIFT = 2  # in SD, in the map's features; a larger one counts wherever the scores lie
+MAX_FEATURE_SHIFT = 1  # in SD, in the map's features; a larger one counts wherever the scores lie
 MAX_SPREAD_RATIO = 2  # sites differ by less, and units by more
 MAX_SUBJECT_DISTANCE = 4  # in SD, on average over the map's features
 MIN_BATCH_SIZE = 5  # the fewest scans that have a centre and a spread of their own
 MAX_TARGET_DEVIATION = 2.5  # in SD; how far a cohort's mean may lie from the training mean
 SCORE_TOLERANCE = 0.5  # in SD of the error; this bias lowers a 90% interval's coverage to 86%
+MAX_SCALE_ERROR = 0.25  # the final map may separate subjects this much more than the folds' maps
 SAMPLE_SIZE = 200  # training scans, whose pairs measure how the features correlate
 
-# %% ../../nbs/validation/35_shift.ipynb #ce1ca962
+# %% ../../nbs/validation/35_shift.ipynb #85d21efc
 def _build_feature_weights(profile: CohortProfile, coefs: Floats) -> Floats:
     """Two rows that each sum to 1: equal weights, and the shares of the maps `coefs`."""
     scale = profile.features.scale
@@ -34,11 +37,48 @@ def _build_feature_weights(profile: CohortProfile, coefs: Floats) -> Floats:
     return np.asarray(weights / weights.sum(1, keepdims=True).clip(1e-300))
 
 
+MAX_FACTOR_COUNT = 5  # each is saved with a value for every feature
+
+
+def _find_factor_weights(gram: Floats, feature_count: int) -> Floats:
+    """A row of weights on the scans with this `gram` matrix, for each strong unit-length factor."""
+    norms = np.sqrt(gram.diagonal()).clip(1e-12)
+    values, vectors = np.linalg.eigh(gram / np.outer(norms, norms))
+    noise_edge = (1 + np.sqrt(len(gram) / max(feature_count, 1))) ** 2
+    count = min(
+        int(np.sum(values > 2 * noise_edge)), len(gram) // MIN_EXPORT_COUNT, MAX_FACTOR_COUNT
+    )
+    strongest = np.arange(len(values) - count, len(values))
+    return np.asarray((vectors[:, strongest] / np.sqrt(values[strongest])).T / norms)
+
+
+def _measure_sampling(
+    profile: CohortProfile, X: Floats, Z: Floats, targets: Floats, weights: Floats
+) -> tuple[list[Floats], Floats]:
+    """The matrix G of these training scans for each of the three measures, and the factors."""
+    blocks, half = list(iterate_blocks(X.shape[1], len(X))), len(X) // 2
+    grams = np.zeros((2, len(X), len(X)))
+    for block in blocks:
+        residuals = profile.compute_residuals(X, Z, targets, block)
+        grams += (residuals * weights[:, None, block]) @ residuals.T
+    scan_weights = _find_factor_weights(grams[0, :half, :half], int(np.count_nonzero(weights[0])))
+    factors = [
+        scan_weights @ profile.compute_residuals(X[:half], Z[:half], targets[:half], block)
+        for block in blocks
+    ]
+    loadings = scan_weights @ grams[0, :half, half:]
+    return [*grams, grams[0, half:, half:] - loadings.T @ loadings], np.hstack(factors).astype(
+        np.float32
+    )
+
+# %% ../../nbs/validation/35_shift.ipynb #b5f13a80
 @dataclass(frozen=True, eq=False)
 class ShiftLimits:
     """What a training cohort leads one to expect of new subjects, beside its profile."""
 
-    pair_variance: Floats  # E G_ik^2, for each row of the feature weights
+    factors: Floats  # a row for each, orthonormal under the equal weights
+    mean_size: Floats  # E G_ii, for each of the three measures
+    pair_variance: Floats  # E G_ik^2, relative to the square of that
     subject_variance: Floats  # Var G_ii, likewise
     log_distances: Floats  # the median and SD of log sqrt(G_ii), with the map's weights
     target_range: Floats  # the lowest and highest plausible mean target, a column for each map
@@ -60,25 +100,25 @@ class ShiftLimits:
             slice(0, None, len(X) // SAMPLE_SIZE + 1),
             _build_feature_weights(profile, coefs),
         )
-        grams = np.zeros((2, len(X[rows]), len(X[rows])))
-        for block in iterate_blocks(X.shape[1], SAMPLE_SIZE):
-            residuals = profile.compute_residuals(X[rows], Z[rows], targets[rows], block)
-            grams += (residuals * weights[:, None, block]) @ residuals.T
-        squares, is_pair = grams.diagonal(0, 1, 2), ~np.eye(grams.shape[1], dtype=bool)
-        log_distances = np.log(squares[1].clip(1e-12)) / 2
+        grams, factors = _measure_sampling(profile, X[rows], Z[rows], targets[rows], weights)
+        log_distances = np.log(grams[1].diagonal().clip(1e-12)) / 2
+        sizes = np.array([gram.diagonal().mean() for gram in grams]).clip(1e-12)
         extent = MAX_TARGET_DEVIATION * targets.std(0)
         bounds = (
             (0 * extent, 1 + 0 * extent) if target.classes else targets.mean(0) + [-extent, extent]
         )
         return cls(
-            np.mean(grams[:, is_pair] ** 2, axis=1),
-            squares.var(1),
+            factors,
+            np.r_[1, 1, sizes[2] / sizes[0]],
+            np.array([np.mean(gram[np.triu_indices(len(gram), 1)] ** 2) for gram in grams])
+            / sizes**2,
+            np.array([gram.diagonal().var() for gram in grams]) / sizes**2,
             np.array([np.median(log_distances), log_distances.std()]),
             np.array(bounds),
             SCORE_TOLERANCE * np.maximum(profile.scores.scale, error_scale),
         )
 
-# %% ../../nbs/validation/35_shift.ipynb #03d2b5b7
+# %% ../../nbs/validation/35_shift.ipynb #20e2dd93
 @dataclass(frozen=True, eq=False)
 class Shift:
     """How a batch of scans differs from the training cohort.
@@ -91,6 +131,7 @@ class Shift:
     feature_shift: float
     score_shift: float
     spread_ratio: float
+    differs: bool  # whether the features do, whatever that does to the score
     has_offset: bool
     has_other_scale: bool
     is_outlier: Bools
@@ -106,7 +147,7 @@ def _remove_patterns(
         coefficients = coefficients.clip(*bounds)
     return values - coefficients.astype(values.dtype) @ patterns, coefficients
 
-# %% ../../nbs/validation/35_shift.ipynb #67846bfc
+# %% ../../nbs/validation/35_shift.ipynb #ba63d27b
 def _assess_spread(
     deviations: Floats, patterns: Floats, weights: Floats, limits: ShiftLimits
 ) -> tuple[Bools, float, bool]:
@@ -125,11 +166,67 @@ def _assess_spread(
     is_outlier = unexplained > max_distance * max(np.median(unexplained), 1)
     return is_outlier, float(np.clip(1, low, high)), bool(low > max_ratio or high < 1 / max_ratio)
 
+# %% ../../nbs/validation/35_shift.ipynb #7cb4c060
+def _test_mean_deviation(
+    deviation: Floats,
+    patterns: Floats,
+    weights: Floats,
+    bounds: Floats,
+    limits: ShiftLimits,
+    count: int,
+    variance: float,
+) -> tuple[Floats, Bools]:
+    """For each measure, the unexplained size of `deviation` beyond sampling, and if it counts."""
+    rows = np.vstack([deviation, patterns])
+    without_factors = rows - (rows * weights[0]) @ limits.factors.T @ limits.factors
+    sizes = np.empty(3)
+    for index, (values, row) in enumerate(
+        [(rows, weights[0]), (rows, weights[1]), (without_factors, weights[0])]
+    ):
+        sizes[index] = _remove_patterns(values[0], values[1:], row, bounds)[0] ** 2 @ row
+    expected = variance * limits.mean_size
+    log_variances = np.log1p(
+        2 * limits.pair_variance * (1 - 1 / count) + limits.subject_variance / count
+    )
+    is_significant = sizes > expected * np.exp(
+        CRITICAL_Z * np.sqrt(log_variances) - log_variances / 2
+    )
+    shifts = np.sqrt((sizes - expected).clip(0))
+    return shifts, is_significant & (shifts > MIN_FEATURE_SHIFT)
 
+
+def _contradicts_targets(
+    profile: CohortProfile, limits: ShiftLimits, deviations: Floats, Z: Floats, targets: Floats
+) -> bool:
+    """Whether the scores' `deviations` are biased, given those `targets` that are not NaN."""
+    is_known = ~np.isnan(targets).any(1)
+    if is_known.sum() < MIN_BATCH_SIZE:
+        return False
+    target_shifts = profile.targets.compute_deviations(targets[is_known], Z[is_known]).mean(0)
+    expected = target_shifts @ profile.scores.patterns
+    excess = np.abs(deviations[is_known].mean(0) - expected) - MAX_SCALE_ERROR * np.abs(expected)
+    distance = np.sum(Z[is_known].mean(0) ** 2) + np.sum(
+        profile.targets.standardise(target_shifts) ** 2
+    )
+    margins = profile.scores.scale * np.sqrt(
+        1 / is_known.sum() + (1 + distance) / profile.people_count
+    )
+    return bool((excess > np.maximum(limits.score_tolerance, CRITICAL_Z * margins)).any())
+
+# %% ../../nbs/validation/35_shift.ipynb #823fd7fd
 def assess_shift(
-    profile: CohortProfile, limits: ShiftLimits, X: Floats, Z: Floats, scores: Floats, coefs: Floats
+    profile: CohortProfile,
+    limits: ShiftLimits,
+    X: Floats,
+    Z: Floats,
+    scores: Floats,
+    targets: Floats,
+    coefs: Floats,
 ) -> Shift:
-    """Compare scans with features `X`, design `Z` and `scores` (a column per map) with training."""
+    """Compare scans with features `X` and design `Z` with training.
+
+    `scores` and `targets`, which are NaN where unknown, have a column for each row of `coefs`.
+    """
     features, weights = profile.features, _build_feature_weights(profile, coefs)
     deviations = features.standardise(features.compute_deviations(X, Z))
     patterns = features.standardise(features.patterns)
@@ -142,33 +239,27 @@ def assess_shift(
     # The training means are estimates too, and less certain far from the cohort's centre.
     variance = 1 / count + (2 + np.sum(mean_design**2)) / profile.people_count
 
-    mean_deviation, sizes = deviations.mean(0, float, where=rows[:, None]), np.empty(2)
-    for index, row in enumerate(weights):
-        sizes[index] = _remove_patterns(mean_deviation, patterns, row, bounds)[0] ** 2 @ row
-    relative_variances = (
-        2 * limits.pair_variance * (1 - 1 / count) + limits.subject_variance / count
+    mean_deviation = deviations.mean(0, float, where=rows[:, None])
+    feature_shifts, differs = _test_mean_deviation(
+        mean_deviation, patterns, weights, bounds, limits, count, variance
     )
-    log_variances = np.log1p(relative_variances)  # of the log-normal with these moments
-    is_significant = sizes > variance * np.exp(
-        CRITICAL_Z * np.sqrt(log_variances) - log_variances / 2
-    )
-    feature_shifts = np.sqrt((sizes - variance).clip(0))
-    differs = is_significant & (feature_shifts > MIN_FEATURE_SHIFT)
 
-    score_shifts = profile.scores.compute_deviations(scores[rows], Z[rows]).mean(0)
+    score_deviations = profile.scores.compute_deviations(scores[rows], Z[rows])
+    score_shifts = score_deviations.mean(0)
+    is_biased = _contradicts_targets(profile, limits, score_deviations, Z[rows], targets[rows])
     margins = profile.scores.scale * np.sqrt(variance)
     has_moved = np.abs(score_shifts) > np.maximum(limits.score_tolerance, 2 * margins)
-    # The final map may separate the subjects a quarter more than the folds' maps did.
-    reach = 1.25 * np.abs(profile.scores.patterns).sum(0) * bounds
+    reach = (1 + MAX_SCALE_ERROR) * np.abs(profile.scores.patterns).sum(0) * bounds
     excess = np.maximum(reach.min(0) - score_shifts, score_shifts - reach.max(0))
     is_impossible = excess > np.maximum(limits.score_tolerance, CRITICAL_Z * margins)
-    is_gross = differs[1] and feature_shifts[1] > MAX_FEATURE_SHIFT
+    is_gross = differs.any() and feature_shifts[1] > MAX_FEATURE_SHIFT
     standardised = profile.scores.standardise(score_shifts)
     return Shift(
-        float(feature_shifts[0]),
+        float(feature_shifts[[0, 2]].max()),
         float(standardised[np.abs(standardised).argmax()]),
         spread_ratio,
-        bool(differs.any() and has_moved.any() or is_impossible.any() or is_gross),
+        bool(differs.any()),
+        bool(differs.any() and has_moved.any() or is_impossible.any() or is_gross or is_biased),
         has_other_scale,
         is_outlier,
     )

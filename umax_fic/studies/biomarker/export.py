@@ -197,10 +197,10 @@ def _anonymise_maps(maps: Mapping[str, Floats], census: Census) -> dict[str, Flo
         if name != "folds"
     }
 
-# %% ../../../nbs/studies/biomarker/19_export.ipynb #4a03b013
+# %% ../../../nbs/studies/biomarker/19_export.ipynb #046f864e
 _AGGREGATE_TABLES = """performance regions certificates relaxation added_value site_performance
 overlap permutations prediction_metrics confusion class_performance contributions fold_settings
-mixture audit learning_curve""".split()
+mixture audit learning_curve block_performance""".split()
 
 
 def _list_reportable_sites(study: MapData, small_sites: list[str]) -> list[str]:

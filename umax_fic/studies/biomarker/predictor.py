@@ -35,7 +35,7 @@ from umax_fic.validation.clinical import (
 )
 from ...validation.metrics import MIN_GROUP_COUNT, UMAX
 
-# %% ../../../nbs/studies/biomarker/15_predictor.ipynb #f3f2cbe0
+# %% ../../../nbs/studies/biomarker/15_predictor.ipynb #a8ec81e7
 def _withhold_predictions(scored: ScoredCohort) -> pd.DataFrame:
     table, is_doubtful = scored.table.copy(), scored.doubts != ""
     if not scored.has_predictions:  # only the label of the map's own score remains
@@ -81,6 +81,13 @@ def _describe_withheld(scored: ScoredCohort) -> list[str]:
         notes.append(f"The predictions of {count:,} scans are withheld, since they would be wrong.")
         if OFFSET in doubts:
             notes[-1] += f" An offset is corrected if {remedy}."
+    for site, shift in scored.shifts.items():
+        if shift.differs and not any(doubts[scored.sites == site]):
+            notes.append(
+                f"The features{f' of {site}' if site else ''} differ from the training cohort's by "
+                f"{shift.feature_shift:.2f} standard deviations on average. Little or no effect on "
+                "the predictions is evident, so they are given."
+            )
     if ids := format_truncated_list(np.array(scored.cohort.ids)[doubts == OUTLIER], 20):
         notes.append(
             f"The predictions of {ids} are withheld: their features lie far from those of "

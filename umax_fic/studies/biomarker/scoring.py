@@ -165,16 +165,23 @@ class ScoredCohort:
         table = compute_performance(y, columns, target, threshold=threshold, **options)
         return table[table["metric"].isin([*cohort.target.metrics, "partial_r"])]
 
-# %% ../../../nbs/studies/biomarker/06_scoring.ipynb #db1b577c
+# %% ../../../nbs/studies/biomarker/06_scoring.ipynb #7304ecc8
 def _assess_sites(
-    cohort: Cohort, scorers: Sequence[Scorer], features: Floats, scores: Floats, sites: NDArray[Any]
+    cohort: Cohort,
+    scorers: Sequence[Scorer],
+    features: Floats,
+    scores: Floats,
+    y: Floats,
+    sites: NDArray[Any],
 ) -> dict[str, Shift]:
     if (record := scorers[0].training) is None:
         return {}
     Z = record.profile.design.encode_table(cohort.confounds, len(sites))
+    # A censored time has no value on the scale of the scores.
+    targets = y.T if cohort.target.response_target is cohort.target else np.nan * y.T
     coefs, shifts = np.array([scorer.coef for scorer in scorers]), {}
     for site, rows in pd.Series(sites).groupby(sites).indices.items():
-        arrays = features[rows], Z[rows], scores.T[rows], coefs
+        arrays = features[rows], Z[rows], scores.T[rows], targets[rows], coefs
         shifts[str(site)] = assess_shift(record.profile, record.shift_limits, *arrays)
     return shifts
 
@@ -195,7 +202,7 @@ def _find_doubts(
         doubts[is_new & np.isin(doubts, ["", OFFSET])] = NEW_SITE
     return doubts
 
-# %% ../../../nbs/studies/biomarker/06_scoring.ipynb #2945de65
+# %% ../../../nbs/studies/biomarker/06_scoring.ipynb #307cb9a0
 def _add_individual_columns(
     table: pd.DataFrame, cohort: Cohort, scorer: Scorer, sites: NDArray[Any], is_reference: Bools
 ) -> pd.DataFrame:
@@ -240,7 +247,7 @@ def score_cohort(
         predictions[index] = scorer.predict(calibrated[index], confounds)
     table = build_score_table(cohort, scores, predictions, scorers)
     table = _add_individual_columns(table, cohort, first, sites, is_reference)
-    shifts = _assess_sites(cohort, scorers, features, scores, sites)
+    shifts = _assess_sites(cohort, scorers, features, scores, y, sites)
     doubts = _find_doubts(first, sites, is_reference, shifts)
     return ScoredCohort(
         cohort,
