@@ -41,7 +41,8 @@ def measure_split(participants, inputs, options, seed):
     test = participants.sample(frac=1 / 3, random_state=seed)
     study = uf.biomarker_study(participants.drop(test.index), **inputs, **options, **OPTIONS)
     result, target = study.predict(participants=test, **inputs), test[options["target"]]
-    higher = test[target.rank() > len(test) / 2]
+    unlabelled = test.drop(columns=options["target"])
+    higher = unlabelled[target.rank() > len(test) / 2]
     row = {
         "subjects": len(result),
         "coverage": find_covered_scans(result.dropna(subset="predicted")).mean(),
@@ -52,7 +53,11 @@ def measure_split(participants, inputs, options, seed):
         row["raw gap r"] = (result["predicted"] - result["observed"]).corr(result["observed"])
         row["gap r"] = result["age_gap"].corr(result["observed"])
         for offset in OFFSETS:
-            shifted = study.predict(None, test, features=inputs["features"] + offset)
+            features = inputs["features"] + offset
+            blind, shifted = (
+                study.predict(None, each, features=features) for each in (unlabelled, test)
+            )
+            row[f"withheld, {offset} mm, no targets"] = blind["predicted"].isna().mean()
             row[f"withheld, {offset} mm"] = shifted["predicted"].isna().mean()
             row[f"bias, {offset} mm"] = shifted.attrs["calibration_offset"]
     return row
