@@ -115,7 +115,7 @@ def _rename_duplicates(names: Sequence[str]) -> list[str]:
         renamed.append(name if counts[name] == 1 or not name else f"{name} ({counts[name]})")
     return renamed
 
-# %% ../../nbs/io/05_feature_tables.ipynb #b6b0c7f0
+# %% ../../nbs/io/05_feature_tables.ipynb #4059dfca
 MIN_LARGE_FILE_BYTES = 500_000
 MIN_NUMERIC_SHARE = 0.9
 
@@ -143,7 +143,7 @@ def _read_large_file(path: str, id_column: str | None) -> pd.DataFrame | None:
             "na_values": list(NOT_A_NUMBER),
             "low_memory": False,
         }
-        frame = pd.read_csv(path, sep=separator, **options)
+        frame = pd.read_csv(path, sep=separator, **options).copy()  # in one block
         is_numeric = [dtype.kind in "fiu" for dtype in frame.dtypes]
         if isinstance(frame.index, pd.RangeIndex) and np.mean(is_numeric) >= MIN_NUMERIC_SHARE:
             return frame.set_axis(names, axis=1)

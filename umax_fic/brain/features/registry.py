@@ -196,7 +196,7 @@ def _resolve_directories(options: Mapping[str, Any]) -> tuple[dict[str, Any], li
         guesses += own
     return resolved, guesses
 
-# %% ../../../nbs/brain/features/90_registry.ipynb #ba189f0d
+# %% ../../../nbs/brain/features/90_registry.ipynb #536a2d85
 def build_scoring_reader(
     space: FeatureSpace, options: Mapping[str, Any], weights: Floats
 ) -> FeatureReader:
@@ -212,7 +212,6 @@ def build_scoring_reader(
     if unused := [
         name for name in INPUT_PARAMETERS if options[name] is not None and name not in expected
     ]:
-        raise InputError(
-            f"This map was made from `{'` and `'.join(dict.fromkeys(expected))}`, and cannot use `{unused[0]}`."
-        )
+        listing = "` and `".join(dict.fromkeys(expected))
+        raise InputError(f"This map was made from `{listing}`, and cannot use `{unused[0]}`.")
     return reader
