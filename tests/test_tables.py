@@ -232,6 +232,11 @@ def test_each_file_finds_its_own_row_or_none(numbers, in_table, in_path):
     assert matched_ids == [None, *(in_table.format(n) for n in numbers[1:-1])]
 
 
+def test_directory_of_the_whole_cohort_is_not_a_subject_label():
+    ids = list(map(str, range(1, 13)))
+    assert match_ids(ids, [f"sub-study/{name:0>3}/con_0001.nii" for name in ids]) == ids
+
+
 def test_files_without_a_table_get_distinct_names():
     assert derive_ids_from_paths(["x/a/map.nii", "x/b/map.nii"]) == ["a", "b"]
     assert len(set(derive_ids_from_paths(["sub-1_ses-1.nii", "sub-1_ses-2.nii"]))) == 2

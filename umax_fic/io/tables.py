@@ -5,8 +5,8 @@
 # %% auto #0
 __all__ = ['FilePath', 'TableSource', 'Rows', 'HEADER_SEARCH_ROWS', 'SEPARATOR_SEARCH_ROWS', 'NOT_A_NUMBER', 'read_text',
            'normalise_name', 'normalise_label', 'get_row_width', 'find_table_width', 'split_cells', 'parse_rows',
-           'to_text', 'read_rows', 'read_table', 'has_column', 'find_column', 'format_cells', 'read_text_column',
-           'is_number', 'find_text_cells', 'remove_missing_codes', 'parse_plain_numbers', 'read_numeric_column']
+           'to_text', 'read_rows', 'is_number', 'read_table', 'has_column', 'find_column', 'format_cells',
+           'read_text_column', 'find_text_cells', 'remove_missing_codes', 'parse_plain_numbers', 'read_numeric_column']
 
 # %% ../../nbs/io/00_tables.ipynb #801ec2b6
 import csv
@@ -167,6 +167,20 @@ def read_rows(
         raise InputError(f"{path} is empty: check that it is the right file.")
     return rows, description
 
+# %% ../../nbs/io/00_tables.ipynb #18f1b9bd
+NOT_A_NUMBER: set[str] = set(get_values("missing_text"))
+_THOUSANDS = r"[+-]?[1-9]\d{0,2}[.,]\d{3}"
+
+
+def is_number(cell: str) -> bool:
+    """Whether `cell` is a number, with a decimal point or comma."""
+    return re.fullmatch(_NUMBER, cell.replace("\N{MINUS SIGN}", "-")) is not None
+
+
+def _find_decimal_marks(cells: Iterable[str]) -> set[str]:
+    unambiguous = (cell for cell in cells if is_number(cell) and not re.fullmatch(_THOUSANDS, cell))
+    return {mark for cell in unambiguous for mark in ".," if mark in cell}
+
 # %% ../../nbs/io/00_tables.ipynb #6a7a16cc
 def read_table(source: TableSource, *, expected_names: Sequence[str] = ()) -> pd.DataFrame:
     """Read delimited text (optionally gzipped), a workbook or a frame as stripped strings.
@@ -258,16 +272,7 @@ def read_text_column(table: pd.DataFrame, name: str) -> pd.Series:
         spelling.setdefault(normalise_label(cell), cell)
     return pd.Series([spelling[normalise_label(cell)] for cell in cells], cells.index, dtype=object)
 
-# %% ../../nbs/io/00_tables.ipynb #1c25b034
-NOT_A_NUMBER: set[str] = set(get_values("missing_text"))
-_THOUSANDS = r"[+-]?[1-9]\d{0,2}[.,]\d{3}"
-
-
-def is_number(cell: str) -> bool:
-    """Whether `cell` is a number, with a decimal point or comma."""
-    return re.fullmatch(_NUMBER, cell.replace("\N{MINUS SIGN}", "-")) is not None
-
-
+# %% ../../nbs/io/00_tables.ipynb #aad245a2
 def find_text_cells(cells: pd.Series) -> pd.Series:
     """The `cells` that are neither a number nor a spelling of "missing"."""
     return cells[
@@ -293,11 +298,6 @@ def _remove_thousands_marks(cell: str) -> str:
     text = unicodedata.normalize("NFKC", cell).replace("\N{MINUS SIGN}", "-")
     grouped = re.fullmatch(r"[+-]?[1-9]\d{0,2}([.,' ])\d{3}(\1\d{3})*((?!\1)[.,]\d+)?", text)
     return text.replace(grouped[1], "") if grouped and not re.fullmatch(_THOUSANDS, text) else text
-
-
-def _find_decimal_marks(cells: Iterable[str]) -> set[str]:
-    unambiguous = (cell for cell in cells if is_number(cell) and not re.fullmatch(_THOUSANDS, cell))
-    return {mark for cell in unambiguous for mark in ".," if mark in cell}
 
 
 def parse_plain_numbers(cells: NDArray[Any], table: pd.DataFrame) -> Floats | None:

@@ -114,7 +114,7 @@ class Variables:
             if not spec.is_categorical
         }
 
-# %% ../../nbs/io/14_variables.ipynb #9af41943
+# %% ../../nbs/io/14_variables.ipynb #e7db3153
 def _resolve_sites(
     table: pd.DataFrame, roles: VariableRoles
 ) -> tuple[list[ColumnSpec], list[Guess]]:
@@ -148,7 +148,10 @@ def _resolve_groups(
     if is_disabled(roles.groups):
         return [], []
     if roles.groups:
-        return [ColumnSpec(roles.groups, "groups", True)], []
+        others = format_truncated_list(find_family_columns(table, roles.list_names()))
+        text = f"Relatives in {others} may be in different folds, as `groups` is stated."
+        guesses = [Guess("families", text, "groups")] if others else []
+        return [ColumnSpec(roles.groups, "groups", True)], guesses
     names = find_family_columns(table, [roles.target])
     text = f"Relatives, who have a value in common in {format_truncated_list(names)}, share a fold."
     columns = [ColumnSpec(name, "groups", True, True) for name in names]
