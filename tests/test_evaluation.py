@@ -283,6 +283,19 @@ def test_shifts_hold_their_level_on_smooth_maps():
     assert np.mean(np.array(p_values) < 0.05) < 0.1
 
 
+def test_connectome_maps_are_compared_with_their_regions_permuted():
+    def run_simulated_study(seed):
+        runs, is_case = np.random.default_rng(seed).normal(size=(60, 10, 80)), np.arange(60) % 2
+        runs[:, 1:4] += 0.5 * is_case[:, None, None] * runs[:, :1]
+        ids = [f"sub-{k:02}" for k in range(60)]
+        participants = pd.DataFrame({"participant_id": ids, "case": is_case})
+        matrices = dict(zip(ids, map(np.corrcoef, runs), strict=True))
+        return uf.biomarker_study(participants, connectomes=matrices, target="case", **OPTIONS)
+
+    table = uf.compare_maps(run_simulated_study(0), run_simulated_study(1))
+    assert (table["r"] > table["chance_high"]).all() and (table["p_value"] < 0.05).all()
+
+
 def test_compare_aligns_columns_and_classes(class_study, age_study, tmp_path):
     participants, features = simulate_cohort(1)
     options = {"target": "group", "positive": "control", "confounds": ["age"]}

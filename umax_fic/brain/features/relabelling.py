@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['iterate_moves', 'compute_sphere']
 
-# %% ../../../nbs/brain/features/80_relabelling.ipynb #57b6a2d1
+# %% ../../../nbs/brain/features/80_relabelling.ipynb #f020fc49
 from collections.abc import Iterator
 from functools import singledispatch
 
@@ -22,6 +22,7 @@ from .connectome import ConnectomeSpace
 from .surface import SurfaceSpace
 from .volume import VolumeSpace
 from ...core.arrays import Floats, Ints, normalise_rows
+from ...model_selection.tangent import list_entries
 
 
 @singledispatch
@@ -46,7 +47,7 @@ def _iterate_shifts(space: VolumeSpace, rng: Generator) -> Iterator[Ints]:
 @iterate_moves.register
 def _iterate_region_permutations(space: ConnectomeSpace, rng: Generator) -> Iterator[Ints]:
     count = len(space.regions)
-    pairs, indices = np.array(np.triu_indices(count, 1)), np.zeros((count, count), int)
+    pairs, indices = list_entries(count, space.has_diagonal), np.zeros((count, count), int)
     indices[*pairs] = indices[*pairs[::-1]] = np.arange(pairs.shape[1])
     while True:
         yield indices[*rng.permutation(count)[pairs]]
