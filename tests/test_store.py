@@ -62,6 +62,12 @@ def test_tables_round_trip(tmp_path_factory, texts, header):
     assert not cells[0].str.match(r"\s*[=@]|[+-].*[=@$<]").any()
 
 
+def test_empty_table_keeps_its_column_types(tmp_path):
+    table = pd.DataFrame({"certified": [True], "count": [1], "value": [0.5]})[:0]
+    output_directory = write_result(tmp_path / "out", "map", {"t.tsv": table})
+    assert read_result(output_directory)["t.tsv"].dtypes.equals(table.dtypes)
+
+
 def test_summary_is_strict_json(tmp_path):
     summary = {"auc": np.float32(0.5), "p": np.nan, "n": np.int64(3), "mask": Path("m.nii")}
     output_directory = write_result(tmp_path / "a" / "b", "map", {"summary.json": summary})

@@ -49,7 +49,7 @@ def _escape_cell(text: str) -> str:
 def _unescape_cell(text: str) -> str:
     return text.removeprefix("'") if _NEEDS_ESCAPE.match(text) else text
 
-# %% ../../nbs/io/30_result_store.ipynb #7fefb518
+# %% ../../nbs/io/30_result_store.ipynb #40bf8613
 def _get_column_types(table: pd.DataFrame) -> list[str]:
     kinds = {"b": "boolean", "i": "integer", "u": "integer", "f": "number"}
     return [kinds.get(dtype.kind, "text") for dtype in table.dtypes]
@@ -79,6 +79,7 @@ def _read_tsv(path: Path, types: list[str]) -> pd.DataFrame:
             table[name] = column.map(_unescape_cell, na_action="ignore").astype(column.dtype)
         elif kind == "boolean":
             table[name] = column.map({"True": True, "False": False})
+            table[name] = table[name].astype(object if column.hasnans else bool)  # even if empty
         else:
             table[name] = column.astype(int if kind == "integer" and not column.hasnans else float)
     return table.rename(columns=_unescape_cell)
