@@ -6,8 +6,8 @@
 
 `level` and `power` simulate 100 subjects with 100 features, of which 10 carry the effect unless the
 design says otherwise. The learner is a grid of ridge and lasso maps, or UMAX's with --umax.
---permutations compares with the statistic of `run_permutation_test` (5 by 3 folds) on the same studies;
-one null distribution, from two permutations of each study, serves them all.
+--permutations compares with the statistic of `run_permutation_test` (5 by 3 folds) on the same
+studies; one null distribution, from two permutations of each study, serves them all.
 `real` tests real cohorts with their own target, and then with permuted ones.
 """
 

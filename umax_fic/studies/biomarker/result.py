@@ -5,12 +5,10 @@
 # %% auto #0
 __all__ = ['MapStudy']
 
-# %% ../../../nbs/studies/biomarker/09_result.ipynb #7b7f906d
+# %% ../../../nbs/studies/biomarker/09_result.ipynb #b179992a
 from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
-
-import numpy as np
 
 from ...core.errors import InputError
 from ...focused.focus import Network
