@@ -1,9 +1,9 @@
 """False findings of a graph study's tests when one group's real scans are half as long.
 
-    python benchmarks/accuracy_scan_length.py [--splits 200]
+    python benchmarks/accuracy_scan_length.py [--splits 200] [--region-step 5]
 
 Prints a Markdown table. Real data is found by UMAX_FIC_DATA. Labels are random, so every finding
-is false. Every fifth region is used.
+is false. By default every fifth region is used.
 """
 
 import argparse
@@ -38,8 +38,8 @@ def run_tests(series, table, regions, cut_scans):
     return [(tests["p_value"] <= LEVEL).any() for tests in (undirected, directed)]
 
 
-def main(split_count):
-    names = list(pd.read_csv(ABIDE / "regions.tsv", sep="\t")["name"][::5])
+def main(split_count, region_step):
+    names = list(pd.read_csv(ABIDE / "regions.tsv", sep="\t")["name"][::region_step])
     with warnings.catch_warnings(action="ignore"):
         cohort = read_series(ABIDE / "series" / "*", select=names)
     sites = pd.read_csv(ABIDE / "participants.tsv", sep="\t").set_index("participant_id")["site"]
@@ -60,4 +60,6 @@ def main(split_count):
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--splits", type=int, default=200)
-    main(parser.parse_args().splits)
+    parser.add_argument("--region-step", type=int, default=5)
+    arguments = parser.parse_args()
+    main(arguments.splits, arguments.region_step)
