@@ -17,9 +17,9 @@ from ..core.arrays import Bools, Floats, Ints, iterate_blocks
 from ..core.errors import InputError
 from ..core.names import get_values
 
-# %% ../../nbs/model_selection/05_screening.ipynb #f2713550
+# %% ../../nbs/model_selection/05_screening.ipynb #074dc898
 NORMAL_TAIL_RATIO = 2.4  # 90th over 50th percentile of a normal column's absolute deviations
-TAIL_EXPONENT = 3.3  # puts the limit of a normal column at 17 standard deviations
+TAIL_EXPONENT = 3.3  # q * t**3.3 is 5.5 standard deviations out, if the deviations are log-normal
 
 
 def _compute_column_limits(block: Floats) -> tuple[Floats, Floats, Floats]:
