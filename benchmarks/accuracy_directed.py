@@ -67,7 +67,7 @@ def measure_lags():
     methods = {"FICGraph(n_lags=2)": lambda scan: FICGraph(n_lags=2).fit(scan).granger_}
     for level in (0.001, 0.01, 0.05):
         methods[f"PCMCI+, pc_alpha={level}"] = lambda scan, level=level: run_pcmci_plus(scan, level)
-    for size in [(10, 200), (10, 500), (20, 300)]:
+    for size in [(10, 200), (10, 500)]:
         cases = [simulate_two_lags(*size, seed) for seed in range(1000, 1010)]
         label = "10 simulations, {} x {}".format(*size)
         for name, fit in methods.items():
