@@ -43,7 +43,7 @@ def compute_upper_p_values(sums: Floats) -> Floats:
     standard_error = sums.std(axis=0, ddof=1).clip(1e-12) / np.sqrt(len(sums))
     return np.asarray(stdtr(len(sums) - 1, -sums.mean(axis=0) / standard_error))
 
-# %% ../../nbs/graphs/22_direction.ipynb #29acd28a
+# %% ../../nbs/graphs/22_direction.ipynb #95d0150e
 MIN_ARROW_FDR, MAX_ARROW_FDR = 0.005, 0.1
 _ARROW_FDR_SCALE = 24  # times 1 / effective n; the rate is at its maximum up to 240 volumes
 
@@ -55,8 +55,13 @@ def fit_arrow_effects(pairs: LagPairs, arrows: Bools) -> Floats:
     return fit_subsets(pairs.gram[past, past], pairs.gram[now, past], terms).coef
 
 
-def select_asymmetric_arrows(pairs: LagPairs, candidates: Bools) -> Bools:
-    """The `candidates` (regions x past columns) that are self-loops or pass both conditions."""
+def select_asymmetric_arrows(
+    pairs: LagPairs, candidates: Bools, max_rate: float = MAX_ARROW_FDR
+) -> Bools:
+    """The `candidates` (regions x past columns) that are self-loops or pass both conditions.
+
+    The false discovery rate is at most `max_rate`.
+    """
     blocks, p = pairs.blocks, pairs.blocks.region_count
     selected = candidates & blocks.own_lags[:, blocks.past]
     i, columns = np.nonzero(candidates & ~selected)
@@ -69,7 +74,7 @@ def select_asymmetric_arrows(pairs: LagPairs, candidates: Bools) -> Bools:
         [np.sum(x[:, 0, i] * x[:, lag, j] - x[:, 0, j] * x[:, lag, i], axis=0) for x in units]
     )
     q_values = false_discovery_control(compute_upper_p_values(signs * sums))
-    level = np.clip(_ARROW_FDR_SCALE / estimate_effective_n(pairs), MIN_ARROW_FDR, MAX_ARROW_FDR)
+    level = np.clip(_ARROW_FDR_SCALE / estimate_effective_n(pairs), MIN_ARROW_FDR, max_rate)
     moment = blocks.split_moment(pairs.gram)[0]
     lagged = (moment[i, lag, j] + moment[j, lag, i]) / 2
     autocorrelation = (moment[i, lag, i] + moment[j, lag, j]) / 2

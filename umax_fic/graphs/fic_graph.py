@@ -35,7 +35,8 @@ from .task_effects import compute_task_tests
 from .task_inputs import TaskSeries
 from ..solvers.forward_selection import fit_subsets, run_forward_selection
 
-# %% ../../nbs/graphs/05_fic_graph.ipynb #1cd2ee0a
+# %% ../../nbs/graphs/05_fic_graph.ipynb #8f60b25b
+_PROTECTED_ARROW_FDR = 0.05  # an arrow that the search omits needs more evidence than one it keeps
 _MAX_TERMS = 50  # per region; bounds the cost of the search
 
 
@@ -140,7 +141,7 @@ class _FICPredictor(NodewiseGraph):
         """
         return NodewiseGraph.mspe(self._build_dense_graph() if dense else self, series, focus)
 
-# %% ../../nbs/graphs/05_fic_graph.ipynb #6cb37cfc
+# %% ../../nbs/graphs/05_fic_graph.ipynb #8295bb59
 class FICGraph(_FICPredictor):
     """The graph whose nodewise models best estimate a focus.
 
@@ -268,12 +269,16 @@ class FICGraph(_FICPredictor):
         if isinstance(count := self.n_factors, str):
             count = select_factor_count(pairs, pilot, self._penalty, _fit_unfocused_coefficients)
         count = min(count, len(pilot.coef) - 1)  # empty regions lower the largest possible count
-        estimate = self._select_and_refit(pairs, pilot, count)
-        candidates = estimate.granger & (estimate.lag != 0)
+        arrows = select_asymmetric_arrows(pairs, pilot.granger, _PROTECTED_ARROW_FDR)
+        estimate = self._select_and_refit(pairs, pilot, count, arrows)
+        candidates = pilot.granger & (estimate.lag != 0)
         return replace(estimate, granger=select_asymmetric_arrows(pairs, candidates))
 
-    def _select_and_refit(self, pairs: LagPairs, pilot: Pilot, factor_count: int) -> _FICEstimate:
+    def _select_and_refit(
+        self, pairs: LagPairs, pilot: Pilot, factor_count: int, arrows: Bools | bool = False
+    ) -> _FICEstimate:
         G = shrink_second_moment(pilot.data)
         criterion = build_focus_criterion(self.focus, pairs, G, self.focus_weight)
         protected = build_protected_mask(self.protected, pairs)
+        protected[:, pairs.blocks.past] |= arrows
         return _fit_departures(pilot, G, criterion, protected, self.rule, factor_count)

@@ -63,9 +63,9 @@ def find_dependencies(volumes: Floats, scale: Floats) -> Dependencies:
             directions.append(null / scale[:, None] ** 2)
     return Dependencies(is_total, np.linalg.qr(np.hstack(directions)[~is_total])[0])
 
-# %% ../../nbs/graphs/14_rank_deficiency.ipynb #5e348812
-_ITERATION_COUNT = 10  # the missing fraction of the information is small, so EM converges quickly
-_MIN_PENALTY = 0.05  # of the graphical lasso; a smaller one slows the convergence
+# %% ../../nbs/graphs/14_rank_deficiency.ipynb #3abd0028
+_ITERATION_COUNT = 30  # the missing fraction of the information is small, so EM converges quickly
+_MIN_PENALTY = 0.02  # of the graphical lasso; a smaller one slows the convergence
 
 
 def restore_directions(volumes: Floats, directions: Floats) -> tuple[Floats, Floats]:

@@ -35,7 +35,7 @@ def _draw_pair_counts(pairs: LagPairs, effective_n: float, rng: np.random.Genera
     rows = rng.integers(n, size=(n // block_length + 1, 1)) + np.arange(block_length)
     return np.bincount(rows.ravel()[:n] % n, minlength=n)
 
-# %% ../../nbs/graphs/20_stability.ipynb #eb3fb064
+# %% ../../nbs/graphs/20_stability.ipynb #ac3207c8
 def _refit_resample(
     graph: FICGraph, pairs: LagPairs, pilot: Pilot, rng: np.random.Generator
 ) -> Bools:
@@ -45,7 +45,8 @@ def _refit_resample(
     Z = np.vstack([Z, pairs.correction])
     data = replace(pilot.data, gram=Z.T @ Z + 1e-9 * np.eye(Z.shape[1]))
     resampled_pilot = average_candidates(data, None, graph._penalty, pilot.weights, pilot.sigma2)
-    refit = graph._select_and_refit(pairs, resampled_pilot, graph.n_factors_)
+    arrows = pairs.drop_empty_regions(graph.granger_) & resampled_pilot.granger
+    refit = graph._select_and_refit(pairs, resampled_pilot, graph.n_factors_, arrows)
     is_lost_arrow = pairs.drop_empty_regions(graph.granger_) & ~refit.granger
     is_lost_arrow &= ~pairs.blocks.own_lags[:, pairs.blocks.past]
     lag = pairs.expand_to_all_regions(refit.lag * ~is_lost_arrow)
