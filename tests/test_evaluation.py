@@ -107,7 +107,9 @@ def test_other_scale_gets_no_prediction_even_with_reference_subjects(age_study):
     rescaled = features.mean() + 3 * (features - features.mean())
     reference = list(participants["participant_id"][:10])
     result = age_study.predict(None, participants, features=rescaled, reference=reference)
-    assert result["predicted"].isna().all() and set(result["withheld"]) == {"cohort on another scale"}
+    assert result["predicted"].isna().all() and set(result["withheld"]) == {
+        "cohort on another scale"
+    }
 
 
 def test_outlying_scan_is_withheld_and_the_others_are_predicted(age_study):

@@ -6,9 +6,9 @@
 __all__ = ['MIN_REFERENCE_COUNT', 'NEW_SITE', 'OFFSET', 'OTHER_SCALE', 'OUTLIER', 'get_group_indices', 'build_score_table',
            'ScoredCohort', 'score_cohort']
 
-# %% ../../../nbs/studies/biomarker/06_scoring.ipynb #44b566a2
+# %% ../../../nbs/studies/biomarker/06_scoring.ipynb #6ae448d1
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -165,7 +165,7 @@ class ScoredCohort:
         table = compute_performance(y, columns, target, threshold=threshold, **options)
         return table[table["metric"].isin([*cohort.target.metrics, "partial_r"])]
 
-# %% ../../../nbs/studies/biomarker/06_scoring.ipynb #7304ecc8
+# %% ../../../nbs/studies/biomarker/06_scoring.ipynb #74a9d03c
 def _assess_sites(
     cohort: Cohort,
     scorers: Sequence[Scorer],
@@ -179,10 +179,18 @@ def _assess_sites(
     Z = record.profile.design.encode_table(cohort.confounds, len(sites))
     # A censored time has no value on the scale of the scores.
     targets = y.T if cohort.target.response_target is cohort.target else np.nan * y.T
-    coefs, shifts = np.array([scorer.coef for scorer in scorers]), {}
-    for site, rows in pd.Series(sites).groupby(sites).indices.items():
+    coefs = np.array([scorer.coef for scorer in scorers])
+
+    def assess_rows(rows: Bools | slice) -> Shift:
         arrays = features[rows], Z[rows], scores.T[rows], targets[rows], coefs
-        shifts[str(site)] = assess_shift(record.profile, record.shift_limits, *arrays)
+        return assess_shift(record.profile, record.shift_limits, *arrays)
+
+    shifts = {str(site): assess_rows(sites == site) for site in np.unique(sites)}
+    if len(shifts) > 1 and (pooled := assess_rows(slice(None))).has_offset:
+        for site, shift in shifts.items():
+            if shift.score_shift * pooled.score_shift > pooled.score_shift**2 / 2:
+                feature_shift = shift.feature_shift or pooled.feature_shift
+                shifts[site] = replace(shift, has_offset=True, feature_shift=feature_shift)
     return shifts
 
 

@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['render_validation_report']
 
-# %% ../../../nbs/studies/biomarker/25_validation_report.ipynb #e9231584
+# %% ../../../nbs/studies/biomarker/25_validation_report.ipynb #cebb856b
 from collections.abc import Iterator, Mapping
 from typing import Any
 
@@ -65,11 +65,16 @@ def _list_key_results(summary: Summary, tables: Tables) -> Iterator[tuple[str, s
         )
     if "calibration_slope" in values:
         faults = " and ".join(find_calibration_faults(rows))
+        estimates = [
+            f"The {name} is {format_estimate(values[key])}, ideally {IDEAL_VALUES[key]}."
+            for name in ("slope", "offset")
+            if (key := f"calibration_{name}") in values
+        ]
+        verdicts = [f"The predictions are {faults}."] if faults else []
         yield (
             "Is it calibrated?",
             "No" if faults else "No fault shown",
-            f"{f'The predictions are {faults}. ' if faults else ''}The slope is "
-            f"{format_row(rows.loc['calibration_slope'])}, and should be 1.",
+            " ".join(verdicts + estimates),
         )
     counts = "; ".join(f"{name}: {count:,}" for name, count in (summary["classes"] or {}).items())
     trained = f"The model was trained on {summary['n_training']:,} others."
