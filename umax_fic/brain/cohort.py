@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['Result', 'Cohort', 'CohortPlan', 'plan_cohort', 'plan_scoring', 'read_cohort']
 
-# %% ../../nbs/brain/11_cohort.ipynb #96c5a41c
+# %% ../../nbs/brain/11_cohort.ipynb #d0284899
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, fields, replace
@@ -18,6 +18,7 @@ from umax_fic.brain.features.base import (
     FeatureMatrix,
     FeatureReader,
     FeatureSpace,
+    Note,
     ReadContext,
     ScanEntry,
     ScanError,
@@ -106,7 +107,7 @@ class CohortPlan(Subjects):
         notes += [f"Guess: {text}" for text in guesses]
         return "\n".join([*lines, *self.reader.describe_plan(), memory, *notes])
 
-# %% ../../nbs/brain/11_cohort.ipynb #257ca7ae
+# %% ../../nbs/brain/11_cohort.ipynb #db90ea5c
 def _run_without_invalid_scans(
     plan: CohortPlan, step: Callable[[CohortPlan], Result]
 ) -> tuple[CohortPlan, Result]:
@@ -116,17 +117,24 @@ def _run_without_invalid_scans(
             return plan, step(plan)
         except ScanError as error:
             plan = plan.exclude_rows(error.get_row_reasons(plan.entries))
-        check_remaining(plan, plan.labels)
 
 
 def _check_scans(plan: CohortPlan, errors: ErrorCollector) -> CohortPlan:
     """`plan` after the reader's checks. Raise their errors together with the earlier `errors`."""
-    if plan.entries:
-        with errors.collect_errors():
-            plan, notes = _run_without_invalid_scans(
-                plan, lambda rest: rest.reader.check_scans(rest.entries, rest.build_context())
+
+    def check_rest(rest: CohortPlan) -> Sequence[Note]:
+        try:
+            return (
+                rest.reader.check_scans(rest.entries, rest.build_context()) if rest.entries else []
             )
-            plan = plan.add_notes(notes)
+        except ScanError:
+            raise
+        except InputError as error:
+            errors.extend(error.problems)
+            return []
+
+    plan, notes = _run_without_invalid_scans(plan, check_rest)
+    plan = plan.add_notes(notes)
     if not errors:
         with errors.collect_errors():
             check_remaining(plan, plan.labels)
@@ -333,7 +341,7 @@ def _list_known_columns(
         columns.append(replace(column, levels=None if levels is None else tuple(levels)))
     return columns
 
-# %% ../../nbs/brain/11_cohort.ipynb #da0854b4
+# %% ../../nbs/brain/11_cohort.ipynb #07661446
 def read_cohort(
     plan: CohortPlan, *, progress_callback: ProgressCallback | None = None, jobs: int = 1
 ) -> Cohort:
@@ -343,6 +351,7 @@ def read_cohort(
     def read_scans(rest: CohortPlan) -> FeatureMatrix:
         context = replace(rest.build_context(), jobs=jobs)
         if rest.n_subjects < checked_count:
+            check_remaining(rest, rest.labels)
             rest.reader.check_scans(rest.entries, context)
         elif progress_callback:
             context = replace(context, progress_callback=progress_callback)

@@ -5,11 +5,11 @@
 # %% auto #0
 __all__ = ['MAX_FISHER_Z', 'MIN_RECIPROCITY', 'infer_cohort_measure', 'convert_matrix', 'is_symmetric', 'check_reciprocity']
 
-# %% ../../../nbs/brain/features/09_connectome_measures.ipynb #1f83f61a
+# %% ../../../nbs/brain/features/09_connectome_measures.ipynb #9dce1f6d
 from collections.abc import Sequence
 
 import numpy as np
-from scipy.stats import rankdata
+import pandas as pd
 
 from ...core.arrays import Floats
 from ...core.errors import InputError
@@ -95,7 +95,7 @@ def convert_matrix(matrix: Floats, measure: str, is_stated: bool) -> Floats:
         edges = np.where(is_empty[upper[0]] | is_empty[upper[1]], np.nan, edges)
     return np.asarray(np.tanh(edges) if own == "Fisher z" else edges)
 
-# %% ../../../nbs/brain/features/09_connectome_measures.ipynb #0761913b
+# %% ../../../nbs/brain/features/09_connectome_measures.ipynb #f6cc4e80
 MIN_RECIPROCITY = 0.5  # the rank correlation between the two directions of a pair
 
 
@@ -110,7 +110,7 @@ def check_reciprocity(matrices: Sequence[Floats]) -> Guess:
     correlations = []
     for matrix in matrices:
         upper = np.triu_indices(len(matrix), 1)
-        ranks = rankdata(np.nan_to_num([matrix[upper], matrix.T[upper]]), axis=1)
+        ranks = pd.DataFrame(np.nan_to_num([matrix[upper], matrix.T[upper]]).T).rank().to_numpy().T
         correlations.append(0 if (matrix < 0).any() else np.corrcoef(ranks)[0, 1])
     if not np.median(correlations) >= MIN_RECIPROCITY:
         raise InputError(

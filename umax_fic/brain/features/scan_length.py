@@ -6,18 +6,18 @@
 __all__ = ['MAX_CUT_P_VALUE', 'MIN_REMAINING_P_VALUE', 'CUT_QUANTILES', 'compute_length_p_value', 'choose_volume_limits',
            'apply_volume_limits']
 
-# %% ../../../nbs/brain/features/08_scan_length.ipynb #c7acf6d3
+# %% ../../../nbs/brain/features/08_scan_length.ipynb #80752d23
 from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
-from scipy import stats
+from scipy.special import betainc
 
 from ...core.arrays import Floats, Ints
 
-# %% ../../../nbs/brain/features/08_scan_length.ipynb #7627e103
+# %% ../../../nbs/brain/features/08_scan_length.ipynb #34317ec3
 MAX_CUT_P_VALUE = 0.05  # below this, the scans are cut
 MIN_REMAINING_P_VALUE = 0.3  # an association of about one standard error
 CUT_QUANTILES = 0.5, 0.35, 0.2, 0.1, 0.05, 0
@@ -33,7 +33,7 @@ def compute_length_p_value(counts: Ints, target: Floats, sites: NDArray[Any]) ->
     if np.abs(lengths).max() < 1e-12 or min(rank, residual_count) < 1:
         return 1.0
     r_squared = np.sum((design @ coefficients) ** 2) / np.sum(lengths**2)
-    return float(stats.beta.sf(r_squared, rank / 2, residual_count / 2))
+    return float(betainc(residual_count / 2, rank / 2, max(1 - r_squared, 0)))
 
 
 def choose_volume_limits(counts: Ints, target: Floats, sites: NDArray[Any]) -> dict[str, int]:

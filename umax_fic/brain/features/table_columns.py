@@ -6,14 +6,13 @@
 __all__ = ['COPY_CORRELATION', 'MIN_EVIDENT_SHARE', 'MIN_BRAIN_MEASURE_COUNT', 'MAX_RARE_ZERO_SHARE', 'select_columns',
            'find_zero_codes']
 
-# %% ../../../nbs/brain/features/07_table_columns.ipynb #f30d9bc8
+# %% ../../../nbs/brain/features/07_table_columns.ipynb #6c4972cf
 from collections import Counter
 from collections.abc import Sequence
 from fnmatch import fnmatchcase
 
 import numpy as np
 import pandas as pd
-from scipy.stats import rankdata
 
 from .base import ReadContext
 from ...core.arrays import Bools, Floats
@@ -24,7 +23,7 @@ from ...io.feature_tables import FeatureTable
 from ...io.spec import Guess
 from ...io.tables import normalise_name
 
-# %% ../../../nbs/brain/features/07_table_columns.ipynb #f2a9e4ec
+# %% ../../../nbs/brain/features/07_table_columns.ipynb #ae390148
 COPY_CORRELATION = 0.995  # a rounded or rescaled copy exceeds this, and no brain measure does
 
 
@@ -37,7 +36,9 @@ def _is_target_copy(values: pd.Series, y: Floats) -> bool:
     pair_count = len(np.unique(known[0] + 1j * known[1]))
     if 4 * value_count <= known.shape[1] and pair_count == value_count:
         return True
-    correlations = [np.corrcoef(rows)[0, 1] for rows in (known, rankdata(known, axis=1))]
+    correlations = [
+        np.corrcoef(rows)[0, 1] for rows in (known, pd.DataFrame(known.T).rank().to_numpy().T)
+    ]
     return bool(np.abs(correlations).max() > COPY_CORRELATION)
 
 
