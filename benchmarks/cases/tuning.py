@@ -173,7 +173,8 @@ def fit_adelie(X, y):
 
     scaled = np.asfortranarray((X - X.mean(0)) / X.std(0).clip(1e-12), float)
     family = adelie.glm.binomial(y)
-    adelie.cv_grpnet(scaled, family, seed=0, alpha=0.5).fit(scaled, family, alpha=0.5)
+    options = {"alpha": 0.5, "progress_bar": False}
+    adelie.cv_grpnet(scaled, family, seed=0, **options).fit(scaled, family, **options)
 
 
 def build_wide_comparison(name, size, seed):
