@@ -14,7 +14,7 @@ import umax_fic as uf
 from umax_fic.brain.simulate_series import demo_graph
 
 EXPECTED_PATH = Path(__file__).parent / "data" / "pinned_results.json"
-OPTIONS = {"folds": 3, "inner_folds": 3, "resamples": 2, "progress": False}
+OPTIONS = {"folds": 3, "inner_folds": 3, "resamples": 2, "repeats": 1, "progress": False}
 
 
 def summarise_map(study, *new_cohort):
