@@ -59,8 +59,8 @@ def simulate_connectomes(rng, directory):
 
 
 def simulate_multimodal(rng, directory):
-    (first, values), (second, edges) = simulate_table(rng), simulate_connectomes(rng, directory)
-    return first | second, np.c_[values, edges]
+    (first, values), (second, _) = simulate_table(rng), simulate_connectomes(rng, directory)
+    return first | second, values
 
 
 def export_study(study, directory):
@@ -81,7 +81,8 @@ def read_vectors(files, size):
 
 def measure_leaks(study, X):
     """The share of each subject's deviation that any linear combination of saved vectors gives."""
-    vectors = read_vectors(study.to_files(), X.shape[1]).astype(float)
+    vectors = read_vectors(study.to_files(), len(study.weights)).astype(float)
+    vectors = vectors[:, : X.shape[1]]  # without a diagonal, or a second kind
     vectors = vectors[np.isfinite(vectors).all(1) & vectors.any(1)]
     basis = np.linalg.svd(vectors / np.linalg.norm(vectors, axis=1, keepdims=True), False)
     deviations = (X - X.mean(0)) / np.linalg.norm(X - X.mean(0), axis=1, keepdims=True)
