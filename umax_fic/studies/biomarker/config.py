@@ -20,7 +20,7 @@ from ..config import StudyConfig
 SCORED_SUBJECT_COUNT = 400
 MAX_AUTO_REPEATS = 6  # leaves 1 / sqrt(6) = 41% of the standard deviation
 
-# %% ../../../nbs/studies/biomarker/00_config.ipynb #9c5bb1de
+# %% ../../../nbs/studies/biomarker/00_config.ipynb #ba2db745
 @dataclass(frozen=True, eq=False, kw_only=True)
 class BiomarkerConfig(InputOptions, StudyConfig):
     """Find a biomarker map, with the evidence for it.
@@ -97,7 +97,7 @@ class BiomarkerConfig(InputOptions, StudyConfig):
         minimum=2,
     )
     repeats: int | Literal["auto"] = declare_option(
-        1,
+        "auto",
         "How often the folds are drawn; auto repeats them in small cohorts.",
         "N|auto",
         details="With auto, 66 subjects or fewer get 6 repeats, and more than 200 get 1.",
