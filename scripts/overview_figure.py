@@ -11,7 +11,7 @@ from umax_fic.brain.simulate_series import demo_graph
 from umax_fic.report.style import use_style
 
 table, images, truth = uf.simulate_cohort(resolution=8)
-quick = {"folds": 3, "inner_folds": 3, "resamples": 0, "baselines": False}
+quick = {"folds": 3, "inner_folds": 3, "repeats": 1, "resamples": 0, "baselines": False}
 study = uf.biomarker_study(table, images, target="group", positive="case", **quick)
 
 network = demo_graph()

@@ -190,7 +190,7 @@ def test_structural_counts_are_log_transformed():
 
 
 def test_series_study_certifies_the_planted_connections(tmp_path):
-    options = OPTIONS | {"resamples": 1, "regions": REGIONS, "target": "case"}
+    options = OPTIONS | {"repeats": 1, "resamples": 1, "regions": REGIONS, "target": "case"}
     study = uf.biomarker_study(TABLE, series=simulate_series(), **options)
     assert set(study.weights["1"].nlargest(2).index) == {("R0", "R1"), ("R0", "R2")}
     assert study.regions["region"][0] == "R0" and study.regions["share"].sum() == pytest.approx(1)

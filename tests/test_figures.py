@@ -23,7 +23,14 @@ from umax_fic.studies.biomarker.report import list_key_results
 from umax_fic.studies.graph.report import list_key_results as list_graph_results
 
 SAVED = Path(__file__).parent / "data" / "saved"
-OPTIONS = {"folds": 2, "inner_folds": 2, "resamples": 1, "baselines": False, "progress": False}
+OPTIONS = {
+    "folds": 2,
+    "inner_folds": 2,
+    "repeats": 1,
+    "resamples": 1,
+    "baselines": False,
+    "progress": False,
+}
 IDS = [f"sub-zq{index}" for index in range(40)]
 
 

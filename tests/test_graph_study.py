@@ -281,7 +281,14 @@ def test_a_saved_map_is_a_focus_on_the_command_line(tmp_path):
     from umax_fic.brain.simulate import demo_atlas, simulate_cohort
 
     table, images, _ = simulate_cohort(20, 20, resolution=20)
-    options = {"baselines": False, "folds": 2, "inner_folds": 2, "resamples": 0, "progress": False}
+    options = {
+        "baselines": False,
+        "folds": 2,
+        "inner_folds": 2,
+        "repeats": 1,
+        "resamples": 0,
+        "progress": False,
+    }
     biomarker = uf.biomarker_study(table, images, target="group", atlas=demo_atlas(20), **options)
     regions = demo_atlas(20).table
     replace(random_graph(len(regions)), regions=regions).sample(60).to_csv(tmp_path / "rest.csv")

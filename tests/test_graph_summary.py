@@ -60,7 +60,9 @@ def test_excluded_subjects_are_counted_and_not_named():
 
 def test_the_report_of_a_diary_has_no_words_of_imaging():
     rng, names = np.random.default_rng(0), ["sad", "tired", "calm"]
-    index = pd.MultiIndex.from_product([range(12), range(10), range(6)], names=["id", "day", "beep"])
+    index = pd.MultiIndex.from_product(
+        [range(12), range(10), range(6)], names=["id", "day", "beep"]
+    )
     diary = pd.DataFrame(rng.integers(1, 8, (720, 3)), index, names).reset_index()
     table = pd.DataFrame({"id": range(12), "group": ["control", "patient"] * 6})
     study = uf.graph_study(diary, "sad", participants=table, target="group", **OPTIONS)

@@ -22,7 +22,14 @@ from umax_fic.cli import app
 SHAPE, AFFINE = (6, 6, 4), np.diag([-4.0, 4, 4, 1])
 CASE, CONTROL, TARGET = '<i>"ill"</i> $\\x$', "=témoin", "l'état <b>"
 REGIONS = ["=1+1", "<u>V1</u> & $\\frac$", "NA", "007"]
-QUICK = {"folds": 3, "inner_folds": 2, "resamples": 0, "baselines": False, "progress": False}
+QUICK = {
+    "folds": 3,
+    "inner_folds": 2,
+    "repeats": 1,
+    "resamples": 0,
+    "baselines": False,
+    "progress": False,
+}
 SAVED = Path(__file__).parent / "data" / "saved"
 
 

@@ -21,7 +21,14 @@ from umax_fic.model_selection.targets import CONTINUOUS
 from umax_fic.validation.metrics import COVARIATES_ONLY, compute_performance
 
 AFFINE = np.diag([4.0, 4.0, 4.0, 1.0])
-OPTIONS = {"folds": 3, "inner_folds": 3, "resamples": 0, "baselines": False, "progress": False}
+OPTIONS = {
+    "folds": 3,
+    "inner_folds": 3,
+    "repeats": 1,
+    "resamples": 0,
+    "baselines": False,
+    "progress": False,
+}
 SAVED = Path(__file__).parent / "data" / "saved"
 
 
@@ -224,7 +231,7 @@ def test_weight_outside_the_atlas_has_a_row():
 def test_region_stability_separates_signal_from_noise():
     codes = np.ones((6, 6, 6), "i2")
     codes[4:] = 2
-    options = OPTIONS | {"resamples": 4, "atlas": nib.Nifti1Image(codes, AFFINE)}
+    options = OPTIONS | {"repeats": 1, "resamples": 4, "atlas": nib.Nifti1Image(codes, AFFINE)}
     stabilities = []
     for image_effect in (0, 2):
         cohort = simulate_age_cohort(3, image_effect=image_effect)
@@ -319,7 +326,7 @@ def test_predictions_of_a_chance_map_say_so(effect, tmp_path):
     )
     features = pd.DataFrame(rng.normal(size=(50, 5)), ids, list("abcde"))
     participants = (effect * features["a"] + rng.normal(size=50)).reset_index(name="outcome")
-    options = {"baselines": False, "resamples": 0, "progress": False}
+    options = {"baselines": False, "repeats": 1, "resamples": 0, "progress": False}
     study = uf.biomarker_study(participants, features=features, target="outcome", **options)
     notes = (
         uf.load(study.export_model(tmp_path / "model")).predict(features=features).attrs["notes"]

@@ -16,7 +16,14 @@ from umax_fic.unambiguous.grid import UMAXGrid, fit_rowspace_maps
 POSITIONS = np.arange(120)[:, None]
 ATOMS = build_gaussian_atoms(POSITIONS, 5)
 PATCH = np.exp(-(((POSITIONS[:, 0] - 50) / 8) ** 2))
-QUICK = {"folds": 3, "inner_folds": 2, "resamples": 0, "baselines": False, "progress": False}
+QUICK = {
+    "folds": 3,
+    "inner_folds": 2,
+    "repeats": 1,
+    "resamples": 0,
+    "baselines": False,
+    "progress": False,
+}
 
 
 def simulate_regression(truth, noise, seed=0, count=60):

@@ -33,6 +33,7 @@ def three_class_study():
         target="group",
         folds=2,
         inner_folds=2,
+        repeats=1,
         resamples=0,
         baselines=False,
         progress=False,

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from harness import case, pick, real_data
 
-QUICK = {"folds": 2, "inner_folds": 2, "resamples": 1}
+QUICK = {"folds": 2, "inner_folds": 2, "repeats": 1, "resamples": 1}
 
 
 def run_command(*words):

@@ -20,7 +20,7 @@ from ..config import StudyConfig
 SCORED_SUBJECT_COUNT = 400
 MAX_AUTO_REPEATS = 6  # leaves 1 / sqrt(6) = 41% of the standard deviation
 
-# %% ../../../nbs/studies/biomarker/00_config.ipynb #ba2db745
+# %% ../../../nbs/studies/biomarker/00_config.ipynb #22f2ee34
 @dataclass(frozen=True, eq=False, kw_only=True)
 class BiomarkerConfig(InputOptions, StudyConfig):
     """Find a biomarker map, with the evidence for it.
@@ -34,7 +34,7 @@ class BiomarkerConfig(InputOptions, StudyConfig):
     --------
     >>> import umax_fic as uf
     >>> table, images, _ = uf.simulate_cohort(20, 20, resolution=16)
-    >>> quick = dict(baselines=False, folds=2, inner_folds=2, resamples=0, progress=False)
+    >>> quick = dict(baselines=False, folds=2, repeats=1, resamples=0, progress=False)
     >>> study = uf.biomarker_study(table, images, target="group", positive="case", **quick)
     >>> len(study.scores), study.map.ndim
     (40, 3)

@@ -15,7 +15,7 @@ from .config import BiomarkerConfig
 from .pipeline import biomarker_study
 from .result import MapStudy
 
-# %% ../../../nbs/studies/biomarker/12_demo.ipynb #39a80a41
+# %% ../../../nbs/studies/biomarker/12_demo.ipynb #6a03f525
 def run_map_demo() -> MapStudy:
     """The map half of `umax-fic demo`."""
     participants, images, truth = simulate_cohort(92, 116, "medium", resolution=6)
@@ -27,6 +27,7 @@ def run_map_demo() -> MapStudy:
         atlas=demo_atlas(6),
         folds=3,
         inner_folds=3,
+        repeats=1,
         resamples=2,
     )
     warning = (

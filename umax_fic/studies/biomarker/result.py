@@ -40,7 +40,7 @@ def _build_focus(study: MapData, atlas: Any, labels: Any) -> Network:
     used = regions[(regions["weight"] != 0) & (regions["code"] != REMAINDER_CODE)]
     return Network(used.groupby("region", sort=False)[space.focus_column].sum())
 
-# %% ../../../nbs/studies/biomarker/09_result.ipynb #0fe8f200
+# %% ../../../nbs/studies/biomarker/09_result.ipynb #14cd5958
 @dataclass(frozen=True, eq=False, repr=False)
 class MapStudy(MapFiles, MapPredictor, MapEvaluator):
     """A biomarker map with its evidence. Parts that do not apply, or were not asked for, are None.
@@ -83,7 +83,7 @@ class MapStudy(MapFiles, MapPredictor, MapEvaluator):
     >>> features = pd.DataFrame(np.random.default_rng(0).normal(size=(40, 4)), ids, list("abcd"))
     >>> noise = np.random.default_rng(1).normal(size=40)
     >>> participants = pd.DataFrame({"outcome": 2 * features["a"] + noise}).reset_index()
-    >>> quick = dict(baselines=False, folds=2, inner_folds=2, resamples=0, progress=False)
+    >>> quick = dict(baselines=False, folds=2, repeats=1, resamples=0, progress=False)
     >>> study = uf.biomarker_study(participants, features=features, target="outcome", **quick)
     >>> study.weights["outcome"].idxmax()
     'a'
