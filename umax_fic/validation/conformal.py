@@ -6,7 +6,7 @@
 __all__ = ['COVERAGE', 'SET_SEPARATOR', 'compute_conformal_quantile', 'fit_conformal_quantiles', 'build_conformal_columns',
            'find_covered_scans']
 
-# %% ../../nbs/validation/31_conformal.ipynb #f479d0ac
+# %% ../../nbs/validation/31_conformal.ipynb #d6f75c28
 from collections.abc import Sequence
 
 import numpy as np
@@ -23,12 +23,11 @@ SET_SEPARATOR = " | "
 
 def compute_conformal_quantile(nonconformities: Floats) -> float:
     """The bound that a further exchangeable value meets with probability `COVERAGE`."""
-    values = np.sort(nonconformities[~np.isnan(nonconformities)])
-    rank = int(np.ceil(COVERAGE * (len(values) + 1) - 1e-9))
-    if rank > len(values):
+    values = nonconformities[~np.isnan(nonconformities)]
+    if COVERAGE * (len(values) + 1) > len(values) + 1e-9:
         return np.inf
-    step = values.std() / 20
-    return float(np.ceil(values[rank - 1] / step) * step if step else values[rank - 1])
+    quantile, step = np.quantile(values, COVERAGE, method="weibull"), values.std() / 20
+    return float(np.round(quantile / step) * step if step else quantile)
 
 # %% ../../nbs/validation/31_conformal.ipynb #e3342080
 def _compute_class_nonconformities(scores: pd.DataFrame, classes: Sequence[str]) -> Floats:
