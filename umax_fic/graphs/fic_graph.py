@@ -141,7 +141,7 @@ class _FICPredictor(NodewiseGraph):
         """
         return NodewiseGraph.mspe(self._build_dense_graph() if dense else self, series, focus)
 
-# %% ../../nbs/graphs/05_fic_graph.ipynb #8295bb59
+# %% ../../nbs/graphs/05_fic_graph.ipynb #789866d8
 class FICGraph(_FICPredictor):
     """The graph whose nodewise models best estimate a focus.
 
@@ -280,5 +280,6 @@ class FICGraph(_FICPredictor):
         G = shrink_second_moment(pilot.data)
         criterion = build_focus_criterion(self.focus, pairs, G, self.focus_weight)
         protected = build_protected_mask(self.protected, pairs)
-        protected[:, pairs.blocks.past] |= arrows
+        if not isinstance(self.focus, Focus):
+            protected[:, pairs.blocks.past] |= arrows
         return _fit_departures(pilot, G, criterion, protected, self.rule, factor_count)
