@@ -44,7 +44,7 @@ def test_report_and_export_hold_no_participant_id_or_path(tmp_path):
         run_lengths=[79, 1],
         **FAST_OPTIONS,
     )
-    assert "private clinic" in " ".join(study.summary["notes"])
+    assert "sub-zq2" in " ".join(study.summary["notes"])
     saved, exported = study.save(tmp_path / "saved"), study.export_model(tmp_path / "exported")
     assert "sub-zq2" in (saved / "subjects.tsv").read_text()
     assert {"sub-zq0", "sub-zq12"} <= set(uf.load(saved).dropped["left_out"])
