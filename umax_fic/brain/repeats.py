@@ -126,7 +126,7 @@ def _sketch_rows(X: Floats) -> Floats:
         column /= np.linalg.norm(column) or 1
     return sketch.T
 
-# %% ../../nbs/brain/09_repeats.ipynb #32b8f927
+# %% ../../nbs/brain/09_repeats.ipynb #19f98aa3
 def _compute_max_ratio(
     ratios: Floats, distances: Floats, ranks: Floats, max_dimension: int
 ) -> float:
@@ -158,7 +158,7 @@ def _find_duplicate_pairs(
         neighbour_distances[start : start + len(block)] = nearest
         is_close = block < np.maximum(max_ratio * nearest[:, [1]], ROUNDING_DISTANCE)
         candidates.append(np.argwhere(is_close) + [start, 0])
-    pairs = np.unique(np.sort(np.vstack(candidates)), axis=0)
+    pairs = np.unique(np.sort(np.vstack(candidates)), axis=0).astype(int)
     pairs = pairs[pairs[:, 0] < pairs[:, 1]]
     if not len(pairs):
         return []

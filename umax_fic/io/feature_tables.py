@@ -299,7 +299,7 @@ def _align_rows(frames: Sequence[pd.DataFrame]) -> tuple[list[pd.DataFrame], set
         raise InputError("The tables in `features` have no ID in common.")
     return [frame.loc[shared] for frame in aligned], repeated
 
-# %% ../../nbs/io/05_feature_tables.ipynb #4ba8c7f8
+# %% ../../nbs/io/05_feature_tables.ipynb #2fc8bc87
 def _find_shared_columns(frames: Sequence[pd.DataFrame]) -> list[Bools]:
     """For each of `frames`, which columns vary and have a copy, also a rounded one, in another."""
     if len(frames) == 1:
@@ -338,7 +338,7 @@ def read_feature_tables(
     stacks = _stack_tables(tables, stems if len(set(stems)) == len(stems) else labels)
     frames, repeated_ids = _align_rows([stack.values for stack in stacks.values()])
     counts = Counter(name for frame in frames for name in frame.columns.tolist())
-    names, shared, text_cells, errors = list[str](), set[str](), [], {}
+    names, shared, text_cells, errors = list[str](), set[str](), [], dict[str, Any]()
     for (source, stack), is_shared in zip(
         stacks.items(), _find_shared_columns(frames), strict=True
     ):

@@ -99,11 +99,11 @@ def _parse_text(path: str) -> tuple[Floats, Names]:
     cells = np.where(np.isin(np.char.lower(cells), list(NOT_A_NUMBER)), "nan", cells)
     return np.array(cells.tolist(), float), names
 
-# %% ../../nbs/io/06_matrices.ipynb #f6dd0e4b
+# %% ../../nbs/io/06_matrices.ipynb #e1bde76e
 def _to_names(value: Any) -> list[str]:
     """The strings of a MATLAB cell array, character array or row of bytes."""
     if value.dtype == np.uint8:
-        return value.tobytes().decode(errors="replace").strip("\0\n").split("\n")
+        return bytes(value.tobytes()).decode(errors="replace").strip("\0\n").split("\n")
     cells = value.ravel() if value.dtype.kind in "OU" else []
     return ["".join(map(str, np.ravel(cell))).strip() for cell in cells]
 

@@ -114,7 +114,7 @@ class Variables:
             if not spec.is_categorical
         }
 
-# %% ../../nbs/io/14_variables.ipynb #e7db3153
+# %% ../../nbs/io/14_variables.ipynb #f0af251f
 def _resolve_sites(
     table: pd.DataFrame, roles: VariableRoles
 ) -> tuple[list[ColumnSpec], list[Guess]]:
@@ -139,7 +139,7 @@ def _resolve_sites(
 
 
 def _has_few_levels(table: pd.DataFrame, name: str) -> bool:
-    return read_text_column(table, name).nunique() <= max(len(table) / 2, 2)
+    return bool(read_text_column(table, name).nunique() <= max(len(table) / 2, 2))
 
 
 def _resolve_groups(

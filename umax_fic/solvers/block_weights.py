@@ -30,7 +30,7 @@ def compute_block_deviance(
     gradient = variances * np.tensordot(grams, precision - count / form * np.outer(dual, dual)) / 2
     return np.log(factor[0].diagonal()).sum() + count / 2 * np.log(form), gradient
 
-# %% ../../nbs/solvers/12_block_weights.ipynb #e684d07f
+# %% ../../nbs/solvers/12_block_weights.ipynb #cd276d70
 MAX_RANK = 400  # each step of the optimiser inverts a matrix of this size
 LOG_VARIANCE_SD = 2.0  # a factor of e in a block's weight
 MAX_LOG_VARIANCE = 12  # signal over noise; larger ratios exceed the precision of the Gram matrices
@@ -46,7 +46,7 @@ def estimate_block_weights(matrix: ColumnMatrix, b: Floats, blocks: Ints) -> Flo
         background.to_eigenbasis(b),
         background.degrees_of_freedom - len(background.values),
     )
-    null_squares = max(b @ b - target @ target, 0) if null_count > 0 else 0.0
+    null_squares = max(float(b @ b - target @ target), 0) if null_count > 0 else 0.0
     rotated = matrix.combine_rows(matrix.spectrum[1][:, :MAX_RANK].T)
     parts = (rotated[:, blocks == block].astype(float) for block in range(blocks.max() + 1))
     grams = np.array([part @ part.T for part in parts]) / background.scale

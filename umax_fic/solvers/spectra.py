@@ -19,7 +19,7 @@ FLOAT64_RANK_TOLERANCE = 1e-10  # the same, for a float64 Gram matrix of float32
 MIN_FLOAT32_RATIO = 3e-5  # below it, rounding error in an eigenvector can dominate a prediction
 MIN_ARPACK_SIZE = 300  # below it, a direct method is faster
 
-# %% ../../nbs/solvers/04_spectra.ipynb #d00dfe0b
+# %% ../../nbs/solvers/04_spectra.ipynb #84881f96
 def _select_nonzero(values: Floats, vectors: Floats, tolerance: float = RANK_TOLERANCE) -> Spectrum:
     kept = np.flatnonzero(values > tolerance * values[-1])[::-1]
     return values[kept].astype(float), vectors[:, kept].astype(float, copy=False)
@@ -27,7 +27,8 @@ def _select_nonzero(values: Floats, vectors: Floats, tolerance: float = RANK_TOL
 
 def compute_spectrum(gram: Floats, tolerance: float = RANK_TOLERANCE) -> Spectrum:
     """The eigenpairs above the relative `tolerance`, from the lower triangle of `gram`."""
-    return _select_nonzero(*eigh(gram, driver="evd", check_finite=False), tolerance)
+    values, vectors = eigh(gram, driver="evd", check_finite=False)
+    return _select_nonzero(values, vectors, tolerance)
 
 
 def is_ill_conditioned(values: Floats, size: int) -> bool:

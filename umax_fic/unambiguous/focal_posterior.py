@@ -104,7 +104,7 @@ class FocalModel:
             scores, information, variances, count
         ), scores
 
-# %% ../../nbs/unambiguous/10_focal_posterior.ipynb #482c9fa8
+# %% ../../nbs/unambiguous/10_focal_posterior.ipynb #24c8955c
 WORKING_SET_SIZE, MAX_EFFECT_COUNT = 800, 8
 
 
@@ -130,7 +130,7 @@ def _select_working_set(
     for _ in range(MAX_EFFECT_COUNT):
         if logsumexp(log_weights := score_candidates(gram_rows)) < 0.5 and gram_rows:
             break
-        best = log_weights.argmax(keepdims=True)
+        best = np.array([log_weights.argmax()])
         gram_rows[int(best[0])] = candidates.correlate_targets(candidates.get_columns(best))[0]
     for removed in list(gram_rows)[:-1]:
         score_candidates({index: row for index, row in gram_rows.items() if index != removed})
@@ -189,7 +189,7 @@ def _add_effect(
     rows, _ = _draw_indices(np.transpose([*map(model.compute_log_likelihood, batches)]), rng)
     return Configurations(grown.indices, grid[rows]), logsumexp(log_weights) - np.log(len(rows))
 
-# %% ../../nbs/unambiguous/10_focal_posterior.ipynb #6b9cafad
+# %% ../../nbs/unambiguous/10_focal_posterior.ipynb #d7b81394
 EFFECT_COUNT_PRIOR = 0.25 ** np.arange(-2, MAX_EFFECT_COUNT - 2).clip(0)
 MIN_EVIDENCE_GAIN = 0.3
 
@@ -213,7 +213,7 @@ def sample_focal_posterior(
     working_set, greedy_indices = _select_working_set(candidates, b, degrees_of_freedom)
     model = _build_model(candidates, working_set, b, degrees_of_freedom)
     unexplained = np.clip(np.sum(_compute_residual(candidates, greedy_indices, b) ** 2), 1e-4, 0.2)
-    grid = np.geomspace(8, max(degrees_of_freedom * (1 / unexplained - 1), 100), 6)
+    grid = np.geomspace(8, max(float(degrees_of_freedom * (1 / unexplained - 1)), 100), 6)
     rng = np.random.default_rng(seed)
     max_count = int(np.clip(candidates.matrix.shape[1] // 4, 2, MAX_EFFECT_COUNT))
     steps = [_draw_first_effect(model, grid, rng)]

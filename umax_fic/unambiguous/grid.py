@@ -145,7 +145,7 @@ class _GridSettings:
             settings += [end | {"posterior": True}] if self.posterior else []
         return settings
 
-# %% ../../nbs/unambiguous/23_grid.ipynb #adad2836
+# %% ../../nbs/unambiguous/23_grid.ipynb #2e60ef5a
 class _GridFitter(_GridSettings):
     @property
     def _has_rowspace_end(self) -> bool:
@@ -160,7 +160,8 @@ class _GridFitter(_GridSettings):
         penalties = fold.largest_penalty * np.array(descending)
         path = solve_elastic_net_path(fold.matrix, SquaredLoss(fold.b), penalties, 0, tol=tol**2)
         max_support = MAX_LASSO_FRACTION * len(fold.b) if self._has_rowspace_end else np.inf
-        lassos, x = {}, np.zeros(0)
+        lassos: dict[float, Floats] = {}
+        x: Floats = np.zeros(0)
         for share in descending:
             if share >= np.min(self.anchors) or np.count_nonzero(x) <= max_support:
                 x = next(path).x
@@ -197,7 +198,7 @@ class _GridFitter(_GridSettings):
 
         return fit_on_priors(fit_maps, fold, grid, self.priors)
 
-# %% ../../nbs/unambiguous/23_grid.ipynb #11f73593
+# %% ../../nbs/unambiguous/23_grid.ipynb #f138feda
 PLAIN_MARGIN = 1.0  # one setting is kept, so the usual one-standard-error rule chooses it
 MAX_SHORTFALL = 3  # standard deviations; chance and the choice of the best seldom give two
 ACCURACY_SPREAD = 0.05  # tau, as a correlation; less costs repeatability, and more accuracy
@@ -227,13 +228,15 @@ class UMAXGrid(_GridFitter, LinearMethod):
     def select_weights(self, results: CrossValidationResults) -> Floats:
         grid = self.build_grid()
         if self.plain:
-            return np.eye(len(grid))[compute_setting_weights(results, PLAIN_MARGIN).argmax()]
+            return np.asarray(
+                np.eye(len(grid))[compute_setting_weights(results, PLAIN_MARGIN).argmax()]
+            )
         is_posterior = np.array(["posterior" in params for params in grid])
         weights = super().select_weights(
             replace(results, stability=results.stability * ~is_posterior)
         )
         accuracy, covariance = estimate_accuracy(results)
-        for index in np.flatnonzero(is_posterior):
+        for index in np.flatnonzero(is_posterior).tolist():
             has_prior = np.array([each.get("prior") == grid[index].get("prior") for each in grid])
             if (own := weights * has_prior).any():
                 moved = own * _compute_posterior_fraction(

@@ -21,7 +21,7 @@ from .metrics import CHANCE, compute_performance
 from .nested_cv import compute_held_out_effect
 from .nested_fits import list_splitters
 
-# %% ../../nbs/validation/27_learning_curve.ipynb #826eb6b2
+# %% ../../nbs/validation/27_learning_curve.ipynb #4690255a
 PART_COUNTS = (2, 3, 5, 8)  # about evenly spaced in the logarithm of the size
 
 
@@ -31,8 +31,8 @@ def _score_subset(
     """The effect on each of `test` of a map that is tuned and fitted on `train` alone."""
     data, rng = arrays.prepare_training(train), np.random.default_rng([splitter.seed, 7])
     splits = to_splits(arrays.assign_folds(splitter.inner_folds, rng, train))
-    options = data._asdict() | {"target": arrays.target.response_target, "splits": splits}
-    fit = tune_methods({"": method}, **options, rows=train)[""]
+    target = arrays.target.response_target
+    fit = tune_methods({"": method}, **data._asdict(), target=target, splits=splits, rows=train)[""]
     return compute_held_out_effect(replace(arrays, X=data.X), fit, train, test)
 
 

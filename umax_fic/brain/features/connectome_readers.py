@@ -49,7 +49,7 @@ SERIES_OPTIONS = tuple(option.name for option in fields(SeriesOptions))
 _CLEANING_OPTIONS = "censor", "series_confounds", "confound_columns"
 Matrix = tuple[Floats, Names]
 
-# %% ../../../nbs/brain/features/06_connectome_readers.ipynb #089dbb46
+# %% ../../../nbs/brain/features/06_connectome_readers.ipynb #4bf5dae7
 def _find_reference_matrix(matrices: Sequence[Matrix]) -> Matrix:
     """The largest matrix that has all the regions of the most usual one."""
     keys = [(len(values), frozenset(names or ())) for values, names in matrices]
@@ -104,7 +104,7 @@ def _align_matrix(matrix: Matrix, regions: pd.DataFrame, file_names: list[str]) 
             f"has other regions ({len(values)}) than the study ({len(file_names)}){example}. "
             "Use one atlas for all."
         )
-    return np.pad(values, (0, 1), constant_values=np.nan)[np.ix_(index, index)]
+    return np.asarray(np.pad(values, (0, 1), constant_values=np.nan)[np.ix_(index, index)])
 
 
 def _map_scans(
@@ -138,7 +138,7 @@ def _check_connections(edges: Floats, typical_value: float, weights: Floats | No
         )
     return edges
 
-# %% ../../../nbs/brain/features/06_connectome_readers.ipynb #4d0ba74f
+# %% ../../../nbs/brain/features/06_connectome_readers.ipynb #9482810d
 @dataclass(eq=False)
 class ConnectomeReader(FeatureReader):
     """Matrices, read with the `options` of the study; with `space`, those of new subjects."""
@@ -155,7 +155,7 @@ class ConnectomeReader(FeatureReader):
         inputs, shape = self.inputs, getattr(self.inputs, "shape", ())
         if isinstance(inputs, Mapping):
             return [(str(key), value) for key, value in inputs.items()]
-        if isinstance(inputs, np.ndarray) and len(shape) == 2 and shape[0] != shape[1]:
+        if isinstance(inputs, np.ndarray) and len(shape) == 2 and len(set(shape)) == 2:
             inputs, triangle = unfold_vectors(inputs)
             text = f"Each row is read as the {triangle} triangle of a matrix, row by row."
             self.notes = [Guess("layout", text, "connectomes")]

@@ -69,7 +69,7 @@ def load_feature_space(kind: str, arrays: Mapping[str, NDArray[Any]]) -> Feature
         )
     return FEATURE_SPACES[kind].from_arrays(arrays)
 
-# %% ../../../nbs/brain/features/90_registry.ipynb #e7a2a632
+# %% ../../../nbs/brain/features/90_registry.ipynb #dfb17682
 _OPTION_USERS = {  # an option that no given input uses is an error, never ignored
     ("mask", "resolution", "mesh", "hemisphere"): ["images"],
     ("zeros",): ["images", "features"],
@@ -119,8 +119,10 @@ def _build_image_readers(options: Mapping[str, Any], errors: ErrorCollector) -> 
             VolumeReader(options["images"], atlas=atlas, **{name: options[name] for name in names})
         ]
     errors += _list_unused(options, ["mask", "resolution", "labels"], "surfaces")
-    arguments = (options[name] for name in ("images", "mesh", "atlas", "zeros"))
-    readers: list[FeatureReader] = [SurfaceReader(*arguments, hemisphere=options["hemisphere"])]
+    images, mesh, atlas, zeros = (options[name] for name in ("images", "mesh", "atlas", "zeros"))
+    readers: list[FeatureReader] = [
+        SurfaceReader(images, mesh, atlas, zeros, hemisphere=options["hemisphere"])
+    ]
     if path.lower().endswith(".dscalar.nii") and (axis := read_voxel_axis(path)) is not None:
         readers.append(
             SubcortexReader(

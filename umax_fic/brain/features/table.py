@@ -151,7 +151,7 @@ def _find_duplicates(values: pd.DataFrame) -> Ints | None:
         np.nan_to_num((X - np.nanmean(X, 0)) / np.nanstd(X, 0).clip(1e-30)), False
     )
 
-# %% ../../../nbs/brain/features/02_table.ipynb #e5c3a383
+# %% ../../../nbs/brain/features/02_table.ipynb #79e24fb0
 MIN_PATTERN_SIZE = 3  # subjects
 MAX_PATTERN_COUNT = 5
 MAX_PATTERN_CORRELATION = 0.8  # above this, two patterns are one
@@ -163,7 +163,7 @@ def find_pattern_columns(is_missing: pd.DataFrame) -> list[str]:
     candidates = is_missing[
         sizes[sizes >= MIN_PATTERN_SIZE].sort_values(ascending=False, kind="stable").index
     ]
-    scaled, names = (candidates - candidates.mean()) / candidates.std(ddof=0), []
+    scaled, names = (candidates - candidates.mean()) / candidates.std(ddof=0), list[str]()
     while scaled.shape[1] and len(names) < MAX_PATTERN_COUNT:
         names.append(str(scaled.columns[0]))
         correlations = scaled.T @ scaled[names[-1]] / len(scaled)
@@ -179,7 +179,7 @@ def _respell_columns(frame: pd.DataFrame, names: Sequence[str]) -> pd.DataFrame:
         columns={others[key]: name for name in absent if (key := normalise_name(name)) in others}
     )
 
-# %% ../../../nbs/brain/features/02_table.ipynb #e4932f67
+# %% ../../../nbs/brain/features/02_table.ipynb #e49bf3aa
 @dataclass(eq=False)
 class TableReader(FeatureReader):
     """Feature tables; with the `space` and `weights` of a map, those of new subjects."""
@@ -251,11 +251,11 @@ class TableReader(FeatureReader):
             notes.append(f"Left out, as some feature tables lack them: {unmatched}.")
         if missing_count := int(values.isna().sum(axis=None)):
             notes.append(f"{missing_count:,} missing cells take the training mean.")
-        return notes + self._describe_cells(entries, X, is_off_scale)
+        return [*notes, *self._describe_cells(entries, X, is_off_scale)]
 
     def _describe_cells(
         self, entries: Sequence[ScanEntry], X: Floats, is_off_scale: Bools
-    ) -> list[Note]:
+    ) -> list[Problem]:
         names, median = self.fitted_space.names, self.fitted_space.limits.median
         ids = {entry.source.name: entry.id for entry in entries}
         return [

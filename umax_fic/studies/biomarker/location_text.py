@@ -88,14 +88,16 @@ def describe_locations(
         paragraphs.append(text if label is None else f"For {label}: {text[0].lower()}{text[1:]}")
     return paragraphs
 
-# %% ../../../nbs/studies/biomarker/16_location_text.ipynb #ea8c628e
+# %% ../../../nbs/studies/biomarker/16_location_text.ipynb #04f3f05b
 def format_claims(certificates: pd.DataFrame, feature_noun: str) -> pd.DataFrame:
     """`certificates` as the report prints them."""
     table = certificates.assign(regions=certificates["regions"].map(shorten_alternatives))
     if "size" not in table:
         return table
     table = table[table["certified"]].drop(columns="certified")
-    sizes = [format_size(*pair, feature_noun) for pair in table[["size", "unit"]].to_numpy()]
+    sizes = [
+        format_size(size, unit, feature_noun) for size, unit in table[["size", "unit"]].to_numpy()
+    ]
     repeated = ["peak"] if table["peak"].equals(table["regions"]) else []
     return table.assign(size=sizes).drop(columns=["unit", "n_features", *repeated])
 

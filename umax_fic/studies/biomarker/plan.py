@@ -67,11 +67,11 @@ def check_cohort(cohort: Subjects, folds: Folds) -> list[str]:
         )
     return list(dict.fromkeys(warnings))
 
-# %% ../../../nbs/studies/biomarker/01_plan.ipynb #4bf688f2
+# %% ../../../nbs/studies/biomarker/01_plan.ipynb #ad82b2d3
 _SAVED_OPTIONS = "measure", "hemisphere", "variable"  # these hold for new subjects too
 
 
-def _to_names(names: Any) -> list[str]:
+def _to_names(names: Any) -> list[Any]:
     return [names] if isinstance(names, str | int | float) else list(names or [])
 
 

@@ -5,9 +5,9 @@
 # %% auto #0
 __all__ = ['Maps', 'Tables', 'MAX_REGION_ROWS', 'list_key_results', 'build_accuracy_table', 'render_map_report']
 
-# %% ../../../nbs/studies/biomarker/08_report.ipynb #dd191dcc
+# %% ../../../nbs/studies/biomarker/08_report.ipynb #749cb618
 from collections.abc import Iterator, Mapping
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 import pandas as pd
@@ -31,7 +31,7 @@ from ...validation.metrics import CHANCE, METRICS, UMAX
 Maps = Mapping[str, Floats]
 Tables = Mapping[str, pd.DataFrame]
 
-# %% ../../../nbs/studies/biomarker/08_report.ipynb #a9068370
+# %% ../../../nbs/studies/biomarker/08_report.ipynb #843c9aa4
 def list_key_results(summary: BiomarkerSummary, tables: Tables) -> Iterator[tuple[str, str, str]]:
     """A heading, a value and its explanation for each number in the report's summary."""
     rows: Any = tables["performance"].query("method == @UMAX").set_index("metric")
@@ -69,8 +69,8 @@ def list_key_results(summary: BiomarkerSummary, tables: Tables) -> Iterator[tupl
     counts = dict(summary["classes"] or {})
     if target.kind == "survival" and "scores" in tables:
         counts["events"] = int(tables["scores"]["event"].sum())
-    if dropped_count := summary.get("n_dropped"):
-        counts["left out"] = int(dropped_count)
+    if dropped_count := cast(int, summary.get("n_dropped")):
+        counts["left out"] = dropped_count
     yield (
         "Cohort",
         f"{summary['n_subjects']:,} {units}",
