@@ -1,15 +1,11 @@
 """False discoveries and power of the group test of edges, as a Markdown table.
 
-    git show v0.1.0:umax_fic/focused/compare.py > scratch/compare_0_1_0.py
     python benchmarks/accuracy_group_test.py [simulated] [ds000220] [abide]
-                                             --baseline scratch/compare_0_1_0.py
 
-With --baseline, each cell also gives, in brackets, the result of that file's `compare_edges` on the
-same studies. The method was developed on seeds below 1000. Real data is found by UMAX_FIC_DATA.
+The method was developed on seeds below 1000. Real data is found by UMAX_FIC_DATA.
 """
 
 import argparse
-import importlib.util
 import re
 from dataclasses import replace
 from functools import cache, partial
@@ -22,8 +18,6 @@ from umax_fic import FICGraph
 from umax_fic.brain.simulate_series import random_graph
 from umax_fic.graphs.group_tests import compare_edges
 from umax_fic.graphs.multi_subject import build_subject_pairs, pool_lag_pairs
-
-TESTS = [compare_edges]
 
 
 def add_noise(scan, noise_sd, rng):
@@ -75,7 +69,7 @@ def compare_groups(scans, case_count, nuisance, seed):
     rng, cases = np.random.default_rng(seed), {k: k < case_count for k in range(len(scans))}
     observed = {k: NUISANCES[nuisance](scans[k], case, rng) for k, case in cases.items()}
     pooled = FICGraph().fit(pool_lag_pairs(build_subject_pairs(observed)))
-    return [test(pooled, observed, cases) for test in TESTS]
+    return compare_edges(pooled, observed, cases)
 
 
 @cache
@@ -92,33 +86,28 @@ def simulate_cohort(seed, change):
 
 
 def detect_change(seed, nuisance):
-    """For each of TESTS, whether it finds the changed edge with the correct sign."""
+    """Whether the test finds the changed edge with the correct sign."""
     scans, ends, sign = simulate_cohort(seed, 0.15)
-    for table in compare_groups(scans, 20, nuisance, seed):
-        rows = table.query("significant and kind == 'instant'").itertuples()
-        yield any({row.source, row.target} == ends and row.difference * sign > 0 for row in rows)
-
-
-def format_means(values):
-    current, *baseline = np.mean(values, axis=0)
-    return f"{current:.3f}" + "".join(f" ({value:.3f})" for value in baseline)
+    table = compare_groups(scans, 20, nuisance, seed)
+    rows = table.query("significant and kind == 'instant'").itertuples()
+    return any({row.source, row.target} == ends and row.difference * sign > 0 for row in rows)
 
 
 def measure_null(cohorts, nuisance, seeds):
     """The rates of studies with a discovery and of p < 0.05. Odd seeds split groups 1 to 3."""
     discoveries, rejections = [], []
     for scans, seed in zip(cohorts, seeds, strict=True):
-        tables = compare_groups(scans, len(scans) // (4 if seed % 2 else 2), nuisance, seed)
-        discoveries.append([table["significant"].any() for table in tables])
-        rejections.append([(table["p_value"].dropna() < 0.05).mean() for table in tables])
-    return f"{format_means(discoveries)} | {format_means(rejections)}"
+        table = compare_groups(scans, len(scans) // (4 if seed % 2 else 2), nuisance, seed)
+        discoveries.append(table["significant"].any())
+        rejections.append((table["p_value"].dropna() < 0.05).mean())
+    return f"{np.mean(discoveries):.3f} | {np.mean(rejections):.3f}"
 
 
 def measure_simulated(seeds):
     for nuisance in NUISANCES:
         null = measure_null([simulate_cohort(seed, 0)[0] for seed in seeds], nuisance, seeds)
-        power = format_means([list(detect_change(seed, nuisance)) for seed in seeds])
-        yield f"simulated | {nuisance} | {null} | {power}"
+        power = np.mean([detect_change(seed, nuisance) for seed in seeds])
+        yield f"simulated | {nuisance} | {null} | {power:.3f}"
 
 
 def measure_real(name, pattern, step, seeds):
@@ -142,14 +131,9 @@ if __name__ == "__main__":
     parser.add_argument("parts", nargs="*", default=list(parts))
     parser.add_argument("--studies", type=int, default=40)
     parser.add_argument("--first-seed", type=int, default=1000)
-    parser.add_argument("--baseline", help="the compare.py of another version")
     parser.add_argument("--nuisance", default="", help="a regular expression that selects rows")
     options = parser.parse_args()
     NUISANCES = {k: v for k, v in NUISANCES.items() if re.search(options.nuisance, k)}
-    if options.baseline:
-        spec = importlib.util.spec_from_file_location("umax_fic.focused.baseline", options.baseline)
-        spec.loader.exec_module(module := importlib.util.module_from_spec(spec))
-        TESTS.append(module.compare_edges)
     print("| Data | Nuisance | Null studies with a discovery | Null p < 0.05 | Power |")
     print("|---|---|--:|--:|--:|")
     for part in options.parts:

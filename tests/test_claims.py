@@ -11,6 +11,8 @@ from sklearn.metrics import roc_auc_score
 import umax_fic as uf
 from umax_fic.model_selection.targets import BINARY
 from umax_fic.studies.biomarker.config import BiomarkerConfig
+from umax_fic.studies.biomarker.duration import MAX_TRIAL_SUBJECTS, estimate_map_seconds
+from umax_fic.studies.biomarker.plan import plan_biomarker_study
 from umax_fic.validation import sequential_test
 from umax_fic.validation.audit import audit_variables
 from umax_fic.validation.baselines import build_baseline_methods
@@ -162,3 +164,14 @@ def test_report_opens_with_the_finding(site_studies, lead_high, is_caution):
     top = page[page.index("</h1>") : page.index('<div class="keys">')]
     assert top.split("<p>")[1].startswith("Predicting age in 160 subjects")
     assert ("ridge" in top) == is_caution and "ridge" in study.headline
+
+
+def test_dry_run_samples_a_cohort_larger_than_its_trial():
+    rng, count = np.random.default_rng(0), MAX_TRIAL_SUBJECTS + 30
+    ids = pd.Index([f"UM_{k % 2}_{k:04}" for k in range(count)], name="participant_id")
+    table = pd.DataFrame(
+        {"age": rng.normal(40, 5, count), "site": rng.choice(["A", "B"], count)}, ids
+    )
+    features = pd.DataFrame(rng.normal(size=(count, 6)), ids).add_prefix("roi")
+    config = BiomarkerConfig(table, features=features, target="age", baselines=False)
+    assert estimate_map_seconds(plan_biomarker_study(config)) > 0

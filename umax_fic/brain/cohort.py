@@ -341,12 +341,12 @@ def _list_known_columns(
         columns.append(replace(column, levels=None if levels is None else tuple(levels)))
     return columns
 
-# %% ../../nbs/brain/11_cohort.ipynb #07661446
+# %% ../../nbs/brain/11_cohort.ipynb #c5c71cef
 def read_cohort(
     plan: CohortPlan, *, progress_callback: ProgressCallback | None = None, jobs: int = 1
 ) -> Cohort:
     """Read the scans of `plan` on `jobs` threads, calling `progress_callback` after each."""
-    checked_count = plan.n_subjects
+    checked_count = len(plan.spec.scans)  # the reader's state is that of these scans
 
     def read_scans(rest: CohortPlan) -> FeatureMatrix:
         context = replace(rest.build_context(), jobs=jobs)

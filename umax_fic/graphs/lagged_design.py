@@ -261,7 +261,7 @@ def _pair_runs(
     volumes, weights = X[np.concatenate(retained)], weights[weights.any(axis=1)]
     return LagPairs(Z, time, volumes, regions, mask, center, scale, weights), order
 
-# %% ../../nbs/graphs/00_lagged_design.ipynb #9ce22d6d
+# %% ../../nbs/graphs/00_lagged_design.ipynb #9061941b
 def stack_centred_rows(tables: Sequence[Floats], rows: Sequence[Any]) -> Floats:
     """The `rows` of each of `tables`, centred by table and stacked."""
     parts = [table[index] for table, index in zip(tables, rows, strict=True)]
@@ -275,7 +275,8 @@ def _remove_inputs(pairs: LagPairs, series: TaskSeries, order: list[int]) -> Lag
     columns = [shift_inputs(values, blocks.lag_count) for values in conditions]
     paired = [get_paired_mask(runs[k], blocks.lag_count) for k in order]
     retained, residuals = [np.flatnonzero(_get_retained_mask(runs[k])) for k in order], []
-    for values, rows in [(pairs.volumes, retained), (pairs.Z, paired)]:
+    parts: list[tuple[Floats, Sequence[Any]]] = [(pairs.volumes, retained), (pairs.Z, paired)]
+    for values, rows in parts:
         protected = stack_centred_rows(columns, rows)
         coef, rank = fit_input_coefficients(protected, values)
         residuals.append(values - protected @ coef)

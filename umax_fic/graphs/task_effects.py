@@ -77,7 +77,7 @@ def estimate_task_effects(pairs: LagPairs, coef: Floats) -> tuple[Floats, Floats
     results[..., indices, indices] = np.nan
     return results[0], results[1]
 
-# %% ../../nbs/graphs/24_task_effects.ipynb #26c5fc33
+# %% ../../nbs/graphs/24_task_effects.ipynb #db9b258c
 MIN_TASK_SUBJECTS = 5  # with fewer, the variance between subjects is too uncertain
 
 
@@ -97,7 +97,7 @@ def gather_task_terms(values: Floats, terms: pd.DataFrame) -> Floats:
     """For each of `terms`, `values` from source `i` to target `j`; at lag 0, both ends' mean."""
     layer, lag, i, j = terms[["layer", "lag", "i", "j"]].to_numpy().T
     forward = values[layer, lag, j, i]
-    return np.where(lag == 0, (forward + values[layer, lag, i, j]) / 2, forward)
+    return np.asarray(np.where(lag == 0, (forward + values[layer, lag, i, j]) / 2, forward))
 
 
 def compute_task_tests(

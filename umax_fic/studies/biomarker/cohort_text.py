@@ -6,14 +6,15 @@
 __all__ = ['NOTABLE_DROPPED_SHARE', 'get_row_noun', 'compute_dropped_share', 'describe_exclusions', 'describe_adjustments',
            'describe_explanations', 'describe_audit']
 
-# %% ../../../nbs/studies/biomarker/07_cohort_text.ipynb #ff7af51f
+# %% ../../../nbs/studies/biomarker/07_cohort_text.ipynb #943656dc
 from collections.abc import Mapping
 from typing import Any
 
 import pandas as pd
 
 from ...core.messages import format_truncated_list
-from ...validation.metrics import ACCOUNTS, INSEPARABLE
+from ...io.spec import Guess
+from ...validation.metrics import ACCOUNTS, INSEPARABLE, REMOVED
 
 NOTABLE_DROPPED_SHARE = 0.1  # above it, the subjects who remain may not represent the cohort
 
@@ -54,6 +55,8 @@ def describe_adjustments(summary: Mapping[str, Any]) -> list[str]:
             f"Scans with the same '{summary['group_column']}' were never split between training "
             "and testing; `groups=False` ignores that column."
         )
+    guesses = [Guess(**fields) for fields in summary.get("guesses", ())]
+    sentences += [str(guess) for guess in guesses if guess.topic == "scan length"]
     if names := summary.get("technical_confounds"):
         sentences.append(
             f"Technical differences went with the target, and their effect was removed: "
@@ -61,7 +64,7 @@ def describe_adjustments(summary: Mapping[str, Any]) -> list[str]:
         )
     return sentences
 
-# %% ../../../nbs/studies/biomarker/07_cohort_text.ipynb #5fc60acd
+# %% ../../../nbs/studies/biomarker/07_cohort_text.ipynb #c112b1c6
 def _select_verdict(tables: Mapping[str, pd.DataFrame], verdict: str) -> pd.DataFrame:
     audit = tables.get("audit", pd.DataFrame(columns=["variable", "verdict", "remaining_r"]))
     return audit[audit["verdict"] == verdict].sort_values("remaining_r").drop_duplicates("variable")
@@ -92,4 +95,11 @@ def describe_audit(tables: Mapping[str, pd.DataFrame]) -> list[str]:
     if tested.empty or describe_explanations(tables):
         return []
     names = format_truncated_list(tested["variable"].unique(), 4)
-    return [f"No other variable that could be tested accounts for the result ({names})."]
+    text = f"No other variable that could be tested accounts for the result ({names})."
+    is_linked = (tested["score_p"] <= 0.05 / len(tested)) & (tested["verdict"] != REMOVED)
+    for row in tested[is_linked].nlargest(1, "score_r").itertuples():
+        text += (
+            f" The score goes most with '{row.variable}' (r {row.score_r:.2f}); given that, its "
+            f"correlation with the target is {row.remaining_r:z.2f} instead of {row.map_r:z.2f}."
+        )
+    return [text]

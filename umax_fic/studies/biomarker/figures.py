@@ -90,7 +90,7 @@ def _embed_volume_viewer(space: VolumeSpace, weights: Floats) -> Markup:
     note = '<p class="note">Weights above 5% of the peak, over {}. Click or drag to move.</p>'
     return map_brains.embed_viewer(space.to_native(weights), anatomy) + Markup(note).format(name)
 
-# %% ../../../nbs/studies/biomarker/05_figures.ipynb #50782911
+# %% ../../../nbs/studies/biomarker/05_figures.ipynb #97857c9a
 @plot_maps.register
 def _plot_tables(space: TableSpace, maps: Maps, label: str) -> JournalFigure:
     figure = feature_plots.plot_feature_bars(maps, space.names, label)
@@ -119,7 +119,10 @@ def _plot_surfaces(space: SurfaceSpace, maps: Maps, label: str) -> JournalFigure
 def _plot_connectomes(space: ConnectomeSpace, maps: Maps, label: str) -> JournalFigure:
     matrices = {title: space.to_matrix(values) for title, values in maps.items()}
     figure = feature_plots.plot_matrices(matrices, space.regions, label)
-    return figure.with_caption("Each cell is the connection between two regions.")
+    caption = "Each cell is the connection between two regions."
+    if space.has_diagonal:
+        caption += " A diagonal cell is how much of a region's signal the others do not share."
+    return figure.with_caption(caption)
 
 
 def plot_strongest_connections(space: FeatureSpace, maps: Maps, label: str) -> JournalFigure:

@@ -42,7 +42,7 @@ def _format_extent(extent: Mapping[str, Any], names: str, feature_noun: str) -> 
         details += [] if is_single or size in names else [size]
     return f"{names} ({', '.join(details)})"
 
-# %% ../../../nbs/studies/biomarker/16_location_text.ipynb #d786e116
+# %% ../../../nbs/studies/biomarker/16_location_text.ipynb #2297fbab
 DECISIVE_LOG_BAYES_FACTOR = 2.0  # 7 to 1, as for a diffuse effect
 
 

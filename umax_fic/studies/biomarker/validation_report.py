@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['render_validation_report']
 
-# %% ../../../nbs/studies/biomarker/25_validation_report.ipynb #cebb856b
+# %% ../../../nbs/studies/biomarker/25_validation_report.ipynb #8da4c287
 from collections.abc import Iterator, Mapping
 from typing import Any
 
@@ -24,6 +24,7 @@ from umax_fic.studies.biomarker.validation_text import (
     describe_validation,
     describe_validation_cautions,
     find_calibration_faults,
+    find_miscalibrated_sites,
     format_row,
     get_main_rows,
     get_validation_target,
@@ -71,9 +72,11 @@ def _list_key_results(summary: Summary, tables: Tables) -> Iterator[tuple[str, s
             if (key := f"calibration_{name}") in values
         ]
         verdicts = [f"The predictions are {faults}."] if faults else []
+        if sites := find_miscalibrated_sites(tables["metrics"]):
+            verdicts.append(f"Calibration fails at {len(sites)} of the sites.")
         yield (
             "Is it calibrated?",
-            "No" if faults else "No fault shown",
+            "No" if verdicts else "No fault shown",
             " ".join(verdicts + estimates),
         )
     counts = "; ".join(f"{name}: {count:,}" for name, count in (summary["classes"] or {}).items())

@@ -4,14 +4,15 @@
 
 # %% auto #0
 __all__ = ['Summary', 'Tables', 'METRIC_NAMES', 'IDEAL_VALUES', 'get_validation_target', 'get_main_rows', 'format_row',
-           'find_calibration_faults', 'describe_validation', 'describe_validation_cautions']
+           'find_calibration_faults', 'find_miscalibrated_sites', 'describe_validation', 'describe_validation_cautions']
 
-# %% ../../../nbs/studies/biomarker/24_validation_text.ipynb #ce6a4cc3
+# %% ../../../nbs/studies/biomarker/24_validation_text.ipynb #0f0b6ee8
 from collections.abc import Iterator, Mapping
 from typing import Any
 
 import numpy as np
 import pandas as pd
+from scipy.special import ndtri
 
 from ...core.messages import format_truncated_list
 from ...model_selection.targets import Target, build_target
@@ -51,7 +52,7 @@ def _format_metrics(rows: pd.DataFrame, names: list[str]) -> str:
         f"{METRIC_NAMES[name]} {format_row(rows.loc[name])}" for name in names if name in rows.index
     )
 
-# %% ../../../nbs/studies/biomarker/24_validation_text.ipynb #34ad6f0f
+# %% ../../../nbs/studies/biomarker/24_validation_text.ipynb #957a7e10
 def _describe_discrimination(summary: Summary, tables: Tables) -> Iterator[str]:
     rows, metric = get_main_rows(tables["metrics"]), get_validation_target(summary).metrics[0]
     if metric not in rows.index:
@@ -90,6 +91,19 @@ def find_calibration_faults(rows: pd.DataFrame) -> list[str]:
     return faults
 
 
+def find_miscalibrated_sites(metrics: pd.DataFrame) -> list[str]:
+    """The sites whose slope or offset is not ideal, at 5% over all these tests together."""
+    rows = metrics[
+        (metrics["variable"] == "site") & metrics["metric"].str.startswith("calibration")
+    ]
+    if rows["subset"].nunique() < 2:
+        return []
+    errors = rows["value"] - rows["metric"].map(IDEAL_VALUES)
+    margins = (rows["value"] - rows["low"]).where(errors > 0, rows["high"] - rows["value"])
+    widening = ndtri(0.025 / len(rows)) / ndtri(0.025)
+    return list(rows["subset"][errors.abs() > widening * margins].unique())
+
+
 def _describe_predictions(summary: Summary, metrics: pd.DataFrame) -> Iterator[str]:
     rows = get_main_rows(metrics)
     if errors := _format_metrics(rows, ["mae", "r2", "sensitivity", "specificity"]):
@@ -101,7 +115,11 @@ def _describe_predictions(summary: Summary, metrics: pd.DataFrame) -> Iterator[s
         yield f"The predictions have {errors}.{scope}"
     if calibration := _format_metrics(rows, ["calibration_slope", "calibration_offset"]):
         faults = " and ".join(find_calibration_faults(rows))
-        yield f"They are {faults or 'not shown to be miscalibrated'}: {calibration}."
+        sites = format_truncated_list(find_miscalibrated_sites(metrics), 6)
+        opening = "On average over sites, they" if sites else "They"
+        yield f"{opening} are {faults or 'not shown to be miscalibrated'}: {calibration}."
+        if sites:
+            yield f"They are miscalibrated at {sites}."
     offsets = metrics.query("variable == 'site' and metric == 'calibration_offset'")
     if len(offsets) > 1 and len(biased := offsets[(offsets["low"] > 0) | (offsets["high"] < 0)]):
         values = [f"{row['subset']} {format_row(row)}" for _, row in biased.iterrows()]

@@ -139,7 +139,7 @@ def describe_opening(summary: GraphSummary, tables: Tables) -> Iterator[str]:
         )
     yield _describe_graph(summary, tables["edges"])
 
-# %% ../../../nbs/studies/graph/03_narrative.ipynb #e23da921
+# %% ../../../nbs/studies/graph/03_narrative.ipynb #83da43c0
 def _describe_edges(summary: GraphSummary, tables: Tables) -> Iterator[str]:
     edges, parameters = tables["edges"], summary["parameters"]
     if parameters.get("n_lags") == "auto":
@@ -189,6 +189,8 @@ def _describe_comparison(summary: GraphSummary, comparison: pd.DataFrame) -> Ite
             yield _describe_baseline_lead(comparison.iloc[0], best)
     if (count := summary.get("n_subject_graphs", summary["n_subjects"])) < summary["n_subjects"]:
         yield f"To save time, that comparison uses {count} subjects, drawn at random."
+    if (tested_count := comparison.get("subjects", pd.Series([count])).iloc[0]) < count:
+        yield f"Only {tested_count:.0f} of {count} subjects have enough data for that comparison."
     for error in comparison["mspe"][comparison["role"] == "dense"]:
         yield f"The dense estimate, which the graph summarises, reaches {error:.3f}."
     if len(errors) == 3:
