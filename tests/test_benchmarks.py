@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 
 DIRECTORY = Path(__file__).parents[1] / "benchmarks"
-OPTIONAL_PACKAGES = {"hidimstat"}
+OPTIONAL_PACKAGES = {"hidimstat", "sksurv", "tigramite"}
 
 
 @pytest.mark.parametrize("path", sorted(DIRECTORY.rglob("*.py")), ids=lambda path: path.stem)

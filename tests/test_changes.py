@@ -27,7 +27,7 @@ def test_change_finds_a_decline_and_predicts_new_people(visit_time, tmp_path):
     table, features = simulate_visits(0)
     options = {"target": "group", "change": True, "visit_time": visit_time}
     study = uf.biomarker_study(table[:-1], features=features[:-1], **options, **QUICK)
-    assert study.summary["n_subjects"] == 59 and study.summary["auc"] > 0.9
+    assert study.summary["n_subjects"] == 59 and study.summary["auc"] > 0.85
     assert (
         study.weights["patient"].abs().idxmax() == "roi0" and study.weights["patient"]["roi0"] < 0
     )

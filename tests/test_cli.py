@@ -82,7 +82,7 @@ def series(tmp_path):
 def test_graph_from_a_file(series, tmp_path):
     arguments = ["graph", series, "--focus", "=mPFC", "--focus", "V*", "--select", "!V3"]
     dry_run = run_command(*arguments, "--dry-run")
-    assert dry_run.exit_code == 0 and re.search(r"Time: about \d+ \w+, from a", dry_run.stdout)
+    assert dry_run.exit_code == 0 and re.search(r"Time: about [\d.]+ \w+, from a", dry_run.stdout)
     run = run_command(*arguments, "--no-baselines", "--bootstrap", 2, "--out", tmp_path / "out")
     assert run.exit_code == 0, run.output
     summary = json.loads((tmp_path / "out" / "summary.json").read_bytes())

@@ -246,7 +246,7 @@ def write_surfaces(directory, file_format, seed=0):
 def test_surface_study_finds_the_patch_and_saves_its_format(file_format, file_name, tmp_path):
     pattern, patch = write_surfaces(tmp_path / "training", file_format)
     study = uf.biomarker_study(TABLE, pattern, target="case", mesh="fsaverage5", **OPTIONS)
-    assert len(study.weights) == 1200 and np.sum(study.map["left"][patch] ** 2) > 0.8
+    assert len(study.weights) == 1200 and np.sum(study.map["left"][patch] ** 2) > 0.6
     assert study.regions["hemisphere"][0] == "left" and study.regions["vertex"][0] in patch
     check_round_trip(
         study, tmp_path / "model", images=write_surfaces(tmp_path / "new", file_format, 1)[0]

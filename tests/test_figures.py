@@ -75,7 +75,10 @@ def build_two_kind_study():
     )
     null = pd.DataFrame({"method": ["UMAX"], "metric": "null_agreement", "value": -0.12})
     performance = study.performance.query("metric != 'null_agreement'")
-    maps = {"folds": np.arange(18.0).reshape(2, 9), "pattern_correlation": np.linspace(0.1, 0.5, 9)}
+    maps = {
+        "folds": np.arange(26.0).reshape(2, 13),
+        "pattern_correlation": np.linspace(0.1, 0.5, 13),
+    }
     return replace(
         study,
         summary=study.summary | {"umax": study.summary["umax"] | {"prior": "invented prior"}},
@@ -145,10 +148,10 @@ def test_export_has_no_figure_or_table_of_subjects(study, tmp_path):
 
 def test_fold_maps_have_a_column_per_class_and_fold(study):
     assert study.fold_maps.index.equals(study.weights.index)
-    assert list(study.fold_maps[1]) == list(range(9, 18))
+    assert list(study.fold_maps[1]) == list(range(13, 26))
     summary = study.summary | {"classes": dict.fromkeys("abc", 1)}
-    three = replace(study, summary=summary, maps={"folds": np.arange(54.0).reshape(3, 2, 9)})
-    assert list(three.fold_maps["b", 1]) == list(range(27, 36))
+    three = replace(study, summary=summary, maps={"folds": np.arange(78.0).reshape(3, 2, 13)})
+    assert list(three.fold_maps["b", 1]) == list(range(39, 52))
 
 
 def test_missing_figures_and_kinds_are_named(study):
@@ -170,7 +173,7 @@ def test_pattern_is_drawn_as_correlations(study):
 
 def test_a_kind_with_small_weights_is_drawn_at_its_own_scale(study):
     is_table = study.weights.reset_index()["kind"] == "table"
-    weights = np.ones(9)
+    weights = np.ones(len(is_table))
     weights[is_table] = [0.002, -0.004, 0.001]
     contributions = study.contributions.assign(
         score_share=lambda rows: np.where(rows["kind"] == "table", 0.3, 0.7)

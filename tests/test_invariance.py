@@ -102,11 +102,11 @@ def test_lag_edge_is_reported_with_its_predictive_sign():
     noise = np.random.default_rng(0).multivariate_normal([0, 0], [[1, 0.8], [0.8, 1]], 3000)
     x = np.zeros_like(noise)
     for t in range(1, len(x)):
-        x[t] = np.array([[0.8, 0.0], [0.25, 0.5]]) @ x[t - 1] + noise[t]
+        x[t] = np.array([[0.8, 0.0], [0.4, 0.5]]) @ x[t - 1] + noise[t]
     frame = pd.DataFrame(x, columns=["A", "B"])
     study = uf.graph_study(frame, baselines=False, n_boot=10, progress=False)
     lag_edge = study.edges.set_index(["source", "target", "kind"]).loc["A", "B", "lag"]
-    assert lag_edge["weight"] < 0  # 0.25 - 0.8 * 0.8, given A's present value
+    assert lag_edge["weight"] < 0  # 0.4 - 0.8 * 0.8, given A's present value
     z = (x - x.mean(axis=0)) / x.std(axis=0)
     assert lag_edge["effect"] == pytest.approx(np.linalg.lstsq(z[:-1], z[1:, 1])[0][0])
     assert f"A → B (+{lag_edge['effect']:.2f})" in study.headline

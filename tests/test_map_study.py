@@ -131,7 +131,7 @@ def test_files_hold_the_planted_signal(full_result):
 def test_relaxation_curves_rise_and_respect_the_certificate(full_result):
     study = uf.load(full_result)
     curves = study.relaxation.pivot(index="delta", columns="method", values="width")
-    assert curves.shape[1] == 9 and (curves.diff().iloc[1:] > 0).all(axis=None)
+    assert curves.shape[1] == 10 and (curves.diff().iloc[1:] > 0).all(axis=None)
     umax = study.summary["umax"]
     assert curves.loc[umax["delta"], "UMAX"] == pytest.approx(umax["eps"], rel=0.03)
 
@@ -247,8 +247,9 @@ def test_bad_options_are_named(cohort, option):
 
 
 def test_too_many_jobs_for_the_memory_are_refused(cohort, monkeypatch):
-    monkeypatch.setattr("umax_fic.core.memory.get_available_memory", lambda: 500_000_000)
-    assert run_command(*build_map_arguments(cohort), "--dry-run").exit_code == 0
+    monkeypatch.setattr("umax_fic.core.memory.get_available_memory", lambda: 700_000_000)
+    run = run_command(*build_map_arguments(cohort), "--dry-run")
+    assert run.exit_code == 0, run.stderr
     run = run_command(*build_map_arguments(cohort), "--dry-run", "--jobs", 8)
     assert run.exit_code == 1 and "fewer --jobs" in run.stderr
 

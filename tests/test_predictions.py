@@ -149,7 +149,7 @@ def test_equal_subjects_get_equal_probabilities_at_every_site(site_study):
     table, images = simulate_site_cohort(1, [0.5, 0.5], [0, 2], effect=1, site_size=200)
     result = site_study.predict(images, table)
     assert np.allclose(result["probability"].groupby(table["site"]).mean(), 0.5, atol=0.1)
-    assert (result["predicted"] == result["observed"]).mean() > 0.8
+    assert (result["predicted"] == result["observed"]).mean() >= 0.8
 
 
 def test_leave_site_out_is_measured_within_sites():

@@ -1,12 +1,15 @@
 """The sequential test against a closed form and simulated truth, and its use in the narrative."""
 
 from dataclasses import replace
+from pathlib import Path
+from types import SimpleNamespace
 
 import numpy as np
 import pandas as pd
 import pytest
 from scipy.stats import norm, zscore
 
+import umax_fic as uf
 from umax_fic.model_selection.targets import BINARY, CONTINUOUS
 from umax_fic.model_selection.transformers import MeanImputer
 from umax_fic.studies.biomarker.narrative import describe_cautions, describe_finding
@@ -15,6 +18,7 @@ from umax_fic.validation.baselines import Baseline, build_baseline_methods
 from umax_fic.validation.cohort_arrays import CohortArrays
 from umax_fic.validation.sequential_test import STEP_COUNT, run_sequential_test
 
+SAVED_MAP = Path(__file__).parent / "data" / "saved" / "map"
 RIDGE = build_baseline_methods(BINARY)["ridge"]
 
 
@@ -104,10 +108,13 @@ def test_narrative_uses_reference_p_value(entries, is_at_chance, expected):
     accuracy = pd.DataFrame([row | {"method": name} for name in methods])
     tables = {"performance": accuracy[2:], "added_value": accuracy}
     tables["regions"] = pd.DataFrame({"code": [1], "region": ["insula"], "share": [1.0]})
-    tables["certificates"] = pd.DataFrame({"regions": ["insula"], "certified": [True]})
+    tables["certificates"] = pd.DataFrame(
+        {"regions": ["insula"], "certified": [True], "sign": "positive"}
+    )
     summary = {"target": "score", "n_subjects": 60, "classes": None, "confounds": ["age"]}
     summary |= {"parameters": dict.fromkeys(["leave_site_out", "groups", "atlas"]), "warnings": []}
     summary |= {"p_value": None, "n_permutations": 0} | entries
-    text = " ".join(describe_finding(summary, tables, ["age"]))
+    scorer = SimpleNamespace(covariate_names=["age"], space=uf.load(SAVED_MAP).scorer.space)
+    text = " ".join(describe_finding(summary, tables, scorer))
     assert expected in text and ("insula" not in text) == is_at_chance
-    assert ("from chance" in str(describe_cautions(summary, accuracy[2:]))) == is_at_chance
+    assert ("from chance" in str(describe_cautions(summary, tables))) == is_at_chance

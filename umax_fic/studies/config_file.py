@@ -51,10 +51,10 @@ def resolve_paths(value: Any, option: Option, base_directory: Path) -> Any:
         return {key: resolve_paths(item, option, base_directory) for key, item in value.items()}
     return _to_absolute_path(value, option, base_directory) if isinstance(value, str) else value
 
-# %% ../../nbs/studies/03_config_file.ipynb #20d418f3
+# %% ../../nbs/studies/03_config_file.ipynb #43954e3d
 def _convert_value(value: Any) -> Any:
     """`value` as data that TOML can hold. Raises `TypeError` if it contains any other object."""
-    is_array = hasattr(value, "dtype") and not hasattr(value, "index")  # a Series has labels
+    is_array = hasattr(value, "ndim") and not hasattr(value, "index")  # a Series has labels
     if is_array and (value.ndim == 0 or (value.ndim == 1 and value.dtype.kind in "OU")):
         value = value.tolist()
     if isinstance(value, list | tuple | range):
