@@ -197,7 +197,7 @@ def _describe_predictions(
         sentences += [f"The map alone, at each site: {values}."] if values else []
     return sentences
 
-# %% ../../../nbs/studies/biomarker/07_narrative.ipynb #a2c0088f
+# %% ../../../nbs/studies/biomarker/07_narrative.ipynb #ff1533fa
 _INCREASES = {"volume": "more signal", "connectome": "a stronger connection"}
 
 
@@ -210,7 +210,10 @@ def describe_direction(summary: BiomarkerSummary, space: FeatureSpace) -> str:
         for part, _ in space.iterate_parts()
     )
     meaning = get_target(summary).describe_high_score(summary["target"])
-    return f"A positive weight (red) means that {' or '.join(increases)} {meaning}."
+    text = f"A positive weight (red) means that {' or '.join(increases)} {meaning}."
+    if any(getattr(part, "has_diagonal", False) for part, _ in space.iterate_parts()):
+        text += f" On the diagonal, it means that a region's weaker overall coupling {meaning}."
+    return text
 
 
 def _describe_accuracy(summary: BiomarkerSummary, tables: Mapping[str, pd.DataFrame]) -> str:
