@@ -175,3 +175,15 @@ def test_dry_run_samples_a_cohort_larger_than_its_trial():
     features = pd.DataFrame(rng.normal(size=(count, 6)), ids).add_prefix("roi")
     config = BiomarkerConfig(table, features=features, target="age", baselines=False)
     assert estimate_map_seconds(plan_biomarker_study(config)) > 0
+
+
+def test_one_changed_connection_outweighs_the_diagonal():
+    rng, y = np.random.default_rng(0), np.arange(36) % 2
+    series = rng.normal(size=(36, 150, 10)) + rng.normal(size=(36, 150, 2)) @ rng.normal(
+        0, 0.5, (2, 10)
+    )
+    series[:, :, 1] += 0.8 * y[:, None] * series[:, :, 0]
+    matrices = {f"sub-{k:02}": np.corrcoef(run.T) for k, run in enumerate(series)}
+    table = pd.DataFrame({"participant_id": list(matrices), "group": y})
+    weights = uf.biomarker_study(table, connectomes=matrices, target="group", **QUICK).map
+    assert weights.iloc[0, 1] > 0.7
