@@ -107,7 +107,7 @@ def simulate_study(design, effect, seed):
 
 
 def count_default_repeats(arrays):
-    config = BiomarkerConfig("", target="", repeats="auto")
+    config = BiomarkerConfig("", target="")
     return config.count_repeats(arrays.group_indices.max() + 1)
 
 

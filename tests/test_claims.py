@@ -142,9 +142,9 @@ def test_combined_statistic_has_unit_variance(monkeypatch):
     assert z.std() == pytest.approx(1, abs=0.04)
 
 
-@pytest.mark.parametrize("count, expected", [(24, 6), (66, 6), (100, 4), (200, 2), (201, 1)])
+@pytest.mark.parametrize("count, expected", [(24, 8), (60, 8), (100, 4), (240, 2), (241, 1)])
 def test_small_cohorts_repeat_their_folds_by_default(count, expected):
-    assert BiomarkerConfig("", target="", repeats="auto").count_repeats(count) == expected
+    assert BiomarkerConfig("", target="").count_repeats(count) == expected
 
 
 def test_summary_states_the_share_that_was_left_out():

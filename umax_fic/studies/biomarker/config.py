@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['SCORED_SUBJECT_COUNT', 'MAX_AUTO_REPEATS', 'BiomarkerConfig']
 
-# %% ../../../nbs/studies/biomarker/00_config.ipynb #ccb81b5f
+# %% ../../../nbs/studies/biomarker/00_config.ipynb #6ad696fc
 import os
 from collections.abc import Sequence
 from dataclasses import MISSING, dataclass
@@ -17,10 +17,10 @@ from ...core.options import declare_option
 from ..config import StudyConfig
 
 # The variance due to the seed falls as 1 / (subjects * repeats), which auto keeps constant.
-SCORED_SUBJECT_COUNT = 400
-MAX_AUTO_REPEATS = 6  # leaves 1 / sqrt(6) = 41% of the standard deviation
+SCORED_SUBJECT_COUNT = 480
+MAX_AUTO_REPEATS = 8  # leaves about 1 / sqrt(8) = 35% of the standard deviation
 
-# %% ../../../nbs/studies/biomarker/00_config.ipynb #22f2ee34
+# %% ../../../nbs/studies/biomarker/00_config.ipynb #b914dcfe
 @dataclass(frozen=True, eq=False, kw_only=True)
 class BiomarkerConfig(InputOptions, StudyConfig):
     """Find a biomarker map, with the evidence for it.
@@ -100,7 +100,7 @@ class BiomarkerConfig(InputOptions, StudyConfig):
         "auto",
         "How often the folds are drawn; auto repeats them in small cohorts.",
         "N|auto",
-        details="With auto, 66 subjects or fewer get 6 repeats, and more than 200 get 1.",
+        details="With auto, 60 subjects or fewer get 8 repeats, and more than 240 get 1.",
         minimum=1,
     )
     learning_curve: bool = declare_option(
