@@ -38,7 +38,7 @@ def compute_activation_pattern(arrays: CohortArrays, fit: LinearFit) -> tuple[Fl
             variance += np.einsum("ij,ij->j", shifted, shifted) / len(scores)
     return pattern, pattern / np.sqrt((variance - mean**2).clip(1e-300))
 
-# %% ../../nbs/validation/22_stability.ipynb #fdc1a32b
+# %% ../../nbs/validation/22_stability.ipynb #dde1fced
 @dataclass(frozen=True, eq=False)
 class SplitHalfResult:
     """The similarity of maps that were fitted to disjoint halves of the cohort.
@@ -50,6 +50,7 @@ class SplitHalfResult:
     """
 
     agreement: pd.DataFrame
+    pattern_agreement: float  # the same mean for the first method's pattern on the scaled features
     stability: dict[str, Floats] = field(repr=False)
     moments: Floats = field(repr=False)
     chance: "SplitHalfResult | None" = field(repr=False)
@@ -64,16 +65,18 @@ class SplitHalfResult:
 def _refit_half(
     arrays: CohortArrays, settings: list[tuple[LinearMethod, Mixture]], rows: Ints, targets: Floats
 ) -> Floats:
-    """The maps (targets, methods, n) of the subjects `rows`; the targets share one fold."""
+    """For each of `targets`, the map of each method on `rows`, then the first one's pattern."""
     fold, maps = arrays.build_fold(rows), []
     for y in targets:
         fold = fold.replace_target(replace(arrays, y=y).adjust_target(rows)[rows])
-        maps.append([method.average_maps(fold, mixture) for method, mixture in settings])
+        weights = np.array([method.average_maps(fold, mixture) for method, mixture in settings])
+        pattern = fold.combine_subjects(fold.matrix.compute_scores(weights[:1]))
+        maps.append(np.vstack([weights, pattern]))
     return np.array(maps, np.float32)
 
 
 class _PairSums:
-    """Running sums over pairs of maps (2, methods, n), which are not kept."""
+    """Running sums over pairs (2, methods + 1, n) from `_refit_half`, which are not kept."""
 
     def __init__(self, names: list[str], feature_count: int) -> None:
         self.names, self.correlations = names, list[Floats]()
@@ -83,15 +86,16 @@ class _PairSums:
     def add_pair(self, pair: Floats) -> None:
         first, second = normalise_rows(pair - pair.mean(2, keepdims=True))
         self.correlations.append((first * second).sum(1, dtype=float))
+        pair = pair[:, :-1]
         is_nonzero = np.abs(pair) > 1e-6 * np.abs(pair).max(2, keepdims=True)
         self.signs += (np.sign(pair) * is_nonzero).mean(0)
         self.moments += pair[:, 0].prod(0), (pair[:, 0] ** 2).mean(0)
 
     def to_result(self, chance: SplitHalfResult | None = None) -> SplitHalfResult:
-        r = np.array(self.correlations)
+        r, pattern_r = np.hsplit(np.array(self.correlations), [-1])
         agreement = pd.DataFrame({"method": self.names, "value": r.mean(0), "sd": r.std(0)})
         stability = dict(zip(self.names, self.signs / len(r), strict=True))
-        return SplitHalfResult(agreement, stability, self.moments, chance)
+        return SplitHalfResult(agreement, float(pattern_r.mean()), stability, self.moments, chance)
 
 # %% ../../nbs/validation/22_stability.ipynb #877b30fe
 def run_split_half(

@@ -111,7 +111,7 @@ def _collect_tables(analysis: MapAnalysis) -> dict[str, pd.DataFrame]:
         tables["baseline_scores"] = pd.DataFrame({"participant_id": ids} | scores)
     return {name: table for name, table in tables.items() if table is not None}
 
-# %% ../../../nbs/studies/biomarker/11_findings.ipynb #ad2a8d22
+# %% ../../../nbs/studies/biomarker/11_findings.ipynb #fd1f6c20
 def _collect_maps(analysis: MapAnalysis) -> dict[str, Floats]:
     fits = analysis.nested.fits
     maps = {
@@ -152,13 +152,14 @@ def _collect_summary(analysis: MapAnalysis) -> dict[str, Any]:
         "n_permutations": len(test.null) if test else 0,
         "permutation_scheme": test.scheme if test else None,
         "n_folds": len(set(analysis.nested.fold)),
+        "pattern_agreement": analysis.halves and analysis.halves.pattern_agreement,
         "n_repeats": analysis.problem.repeats,
         "umax": _summarise_fit(fits[UMAX]),
         "baselines": {name: fit.params for name, fit in fits.items() if name != UMAX},
         **analysis.locations.summary,
     }
 
-# %% ../../../nbs/studies/biomarker/11_findings.ipynb #265b7bfc
+# %% ../../../nbs/studies/biomarker/11_findings.ipynb #f9fa5c07
 def _average_accuracy(analyses: Sequence[MapAnalysis], names: Sequence[str]) -> pd.DataFrame:
     scores = {name: np.transpose([each.nested.scores[name] for each in analyses]) for name in names}
     y, arrays = (
@@ -206,6 +207,9 @@ def _combine_summaries(by_class: Mapping[str, MapAnalysis]) -> dict[str, Any]:
     for key in ("sequential_p_value", "added_value_p_value"):
         if values := [part[key] for part in parts.values() if key in part]:
             summary[key] = min(values)
+    halves = [analysis.halves for analysis in by_class.values() if analysis.halves]
+    if halves:
+        summary["pattern_agreement"] = float(np.mean([each.pattern_agreement for each in halves]))
     return summary | {
         "baselines": dict.fromkeys(summary["baselines"]),
         "umax_by_class": umax_by_class,
