@@ -38,7 +38,7 @@ def compute_activation_pattern(arrays: CohortArrays, fit: LinearFit) -> tuple[Fl
             variance += np.einsum("ij,ij->j", shifted, shifted) / len(scores)
     return pattern, pattern / np.sqrt((variance - mean**2).clip(1e-300))
 
-# %% ../../nbs/validation/22_stability.ipynb #dde1fced
+# %% ../../nbs/validation/22_stability.ipynb #b52f90e5
 @dataclass(frozen=True, eq=False)
 class SplitHalfResult:
     """The similarity of maps that were fitted to disjoint halves of the cohort.
@@ -70,7 +70,7 @@ def _refit_half(
     for y in targets:
         fold = fold.replace_target(replace(arrays, y=y).adjust_target(rows)[rows])
         weights = np.array([method.average_maps(fold, mixture) for method, mixture in settings])
-        pattern = fold.combine_subjects(fold.matrix.compute_scores(weights[:1]))
+        pattern = fold.matrix.combine_rows(fold.matrix.compute_scores(weights[:1]))
         maps.append(np.vstack([weights, pattern]))
     return np.array(maps, np.float32)
 
