@@ -21,15 +21,19 @@ from scipy.stats import gamma, ttest_1samp
 
 from umax_fic import FICGraph
 from umax_fic.brain.simulate_series import random_graph
+from umax_fic.graphs.column_blocks import TaskSeries
 from umax_fic.graphs.connection import estimate_connection
+from umax_fic.graphs.connectivity import compute_lagged_correlations
 from umax_fic.graphs.designs import Design
-from umax_fic.graphs.directed_tests import build_directed_family, compare_directed
+from umax_fic.graphs.directed_tests import (
+    build_directed_family,
+    compare_directed,
+    compute_task_tests,
+    estimate_task_effects,
+)
 from umax_fic.graphs.direction import orient_by_skewness
 from umax_fic.graphs.lagged_design import build_lag_pairs
 from umax_fic.graphs.multi_subject import build_pooled_pairs, build_subject_pairs, pool_lag_pairs
-from umax_fic.graphs.scan_correlations import compute_lagged_correlations
-from umax_fic.graphs.task_effects import compute_task_tests, estimate_task_effects
-from umax_fic.graphs.task_inputs import TaskSeries
 
 NULL_STUDY_COUNT = 200
 

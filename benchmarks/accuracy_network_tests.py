@@ -16,10 +16,13 @@ from scipy.stats import false_discovery_control, ttest_ind
 
 from umax_fic.brain.series import Series
 from umax_fic.graphs.baselines import GlassoGraph
-from umax_fic.graphs.connectivity import compute_connectivity, compute_identification_rate
+from umax_fic.graphs.connectivity import (
+    compute_connectivity,
+    compute_identification_rate,
+    compute_scan_correlations,
+)
 from umax_fic.graphs.designs import Design
 from umax_fic.graphs.network_tests import compare_networks
-from umax_fic.graphs.scan_correlations import compute_scan_correlations
 from umax_fic.studies.graph.config import GraphConfig
 from umax_fic.studies.graph.design import build_study_design
 

@@ -15,11 +15,11 @@ import pandas as pd
 from harness import real_data
 
 from umax_fic.brain.series import read_series
+from umax_fic.graphs.connectivity import compute_lagged_correlations, get_scan_correlations
 from umax_fic.graphs.directed_tests import build_directed_family, compare_directed
 from umax_fic.graphs.network_tests import compare_networks
-from umax_fic.graphs.scan_correlations import compute_lagged_correlations, get_scan_correlations
+from umax_fic.studies.graph.config import DesignOptions
 from umax_fic.studies.graph.design import build_study_design
-from umax_fic.studies.graph.design_options import DesignOptions
 
 SUBJECT_COUNT, LEVEL = 200, 0.05
 ABIDE = real_data() / "abide_series"

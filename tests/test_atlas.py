@@ -8,8 +8,7 @@ import pandas as pd
 import pytest
 
 from umax_fic.brain.simulate import build_brain_grid, demo_atlas, simulate_cohort
-from umax_fic.brain.volume.grid import Grid
-from umax_fic.brain.volume.regions import find_adjacent_regions, find_clusters
+from umax_fic.brain.volume.grid import Grid, find_adjacent_regions, find_clusters
 from umax_fic.core.errors import InputError
 from umax_fic.io.atlas import read_atlas
 from umax_fic.io.labels import read_labels

@@ -18,9 +18,8 @@ from umax_fic.graphs.baselines import (
     build_baseline_graphs,
 )
 from umax_fic.graphs.lagged_design import build_lag_pairs
-from umax_fic.graphs.tscgm import fit_chain
-from umax_fic.graphs.undirected import compute_edge_instability, compute_second_moment
-from umax_fic.solvers.graphical_lasso import compute_deviance, solve_graphical_lasso
+from umax_fic.graphs.undirected import compute_edge_instability, compute_second_moment, fit_chain
+from umax_fic.solvers.gram_lasso import compute_deviance, solve_graphical_lasso
 
 ORACLES = Path(__file__).parent / "data/oracles/graphs"
 

@@ -16,8 +16,12 @@ from umax_fic.brain.features.connectome import ConnectomeSpace
 from umax_fic.brain.features.surface import SurfaceSpace
 from umax_fic.model_selection.targets import CONTINUOUS
 from umax_fic.solvers.column_products import DenseMatrix
-from umax_fic.studies.biomarker.extents import describe_extent, measure_features
-from umax_fic.studies.biomarker.locations import build_space_candidates, compute_significant_pattern
+from umax_fic.studies.biomarker.locations import (
+    build_space_candidates,
+    compute_significant_pattern,
+    describe_extent,
+    measure_features,
+)
 from umax_fic.unambiguous.candidates import build_candidates
 from umax_fic.unambiguous.region_certificates import certify_regions
 from umax_fic.validation.cohort_arrays import CohortArrays

@@ -13,7 +13,7 @@ import umax_fic as uf
 from umax_fic.cli import app
 from umax_fic.graphs.lagged_design import build_lag_pairs
 from umax_fic.graphs.uncertainty import select_focus_volumes
-from umax_fic.studies.graph.ambiguity import compute_focus_ambiguity
+from umax_fic.studies.graph.graph_stages import compute_focus_ambiguity
 
 
 @pytest.mark.parametrize(("text", "n_factors"), [("6", 6), ("auto", "auto")])

@@ -20,7 +20,7 @@ from umax_fic.brain.features.volume import VolumeSpace
 from umax_fic.brain.volume.grid import Grid
 from umax_fic.cli import app
 from umax_fic.io.result_store import write_result
-from umax_fic.studies.biomarker.replication import measure_association
+from umax_fic.studies.biomarker.cohort_differences import measure_association
 from umax_fic.validation.conformal import find_covered_scans
 
 OPTIONS = {"folds": 3, "inner_folds": 2, "resamples": 0, "repeats": 1, "baselines": False}

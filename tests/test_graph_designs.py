@@ -14,9 +14,9 @@ import umax_fic as uf
 from umax_fic.brain.series import read_series
 from umax_fic.brain.simulate_series import random_graph
 from umax_fic.cli import app
+from umax_fic.graphs.connectivity import compute_scan_correlations
 from umax_fic.graphs.designs import Design, estimate_effect
 from umax_fic.graphs.network_tests import build_test_family, compare_networks
-from umax_fic.graphs.scan_correlations import compute_scan_correlations
 from umax_fic.studies.graph.config import GraphConfig
 from umax_fic.studies.graph.plan import plan_graph_study
 

@@ -16,7 +16,7 @@ from umax_fic.brain.simulate_series import demo_graph, random_graph
 from umax_fic.graphs.multi_subject import build_pooled_pairs
 from umax_fic.graphs.uncertainty import select_focus_volumes
 from umax_fic.report import graph_brains, graph_plots
-from umax_fic.studies.graph.ambiguity import compute_focus_ambiguity
+from umax_fic.studies.graph.graph_stages import compute_focus_ambiguity
 from umax_fic.studies.graph.narrative import select_focus_edges
 from umax_fic.studies.graph.report import _format_tables
 

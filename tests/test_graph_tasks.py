@@ -7,9 +7,9 @@ import statsmodels.api as sm
 from scipy.signal import lfilter
 
 import umax_fic as uf
+from umax_fic.graphs.column_blocks import TaskSeries
 from umax_fic.graphs.connection import estimate_connection
 from umax_fic.graphs.lagged_design import build_lag_pairs
-from umax_fic.graphs.task_inputs import TaskSeries
 
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
 

@@ -7,8 +7,7 @@ from hypothesis import strategies as st
 from numpy.testing import assert_allclose
 
 from umax_fic.focused.penalties import PENALTIES, penalised_fit
-from umax_fic.solvers.gram_lasso import solve_gram_lasso
-from umax_fic.solvers.graphical_lasso import solve_graphical_lasso
+from umax_fic.solvers.gram_lasso import solve_gram_lasso, solve_graphical_lasso
 
 HYPOTHESIS_SETTINGS = settings(max_examples=40, deadline=None, derandomize=True, database=None)
 DESIGN_STRATEGIES = {

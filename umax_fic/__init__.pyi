@@ -19,7 +19,7 @@ from .studies.biomarker.comparison import compare_maps as compare_maps
 from .studies.biomarker.pipeline import biomarker_study as biomarker_study
 from .studies.graph.pipeline import graph_study as graph_study
 from .studies.loading import load as load
-from .studies.running import run_study as run_study
+from .studies.loading import run_study as run_study
 from .unambiguous.ambiguity import ambiguity as ambiguity
 from .unambiguous.dictionaries import build_gaussian_atoms as build_gaussian_atoms
 from .unambiguous.estimators import UMAXClassifier as UMAXClassifier

@@ -83,7 +83,7 @@ def _(size, seed):
     import numpy as np
 
     from umax_fic.brain.simulate import build_brain_grid, demo_atlas
-    from umax_fic.brain.volume.regions import find_adjacent_regions, find_clusters
+    from umax_fic.brain.volume.grid import find_adjacent_regions, find_clusters
 
     grid, atlas = build_brain_grid(pick(size, 8, 3.5, 1.6)), demo_atlas(2)
     weights = np.random.default_rng(seed).normal(size=grid.n_voxels)

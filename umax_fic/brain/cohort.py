@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['Result', 'Cohort', 'CohortPlan', 'plan_cohort', 'plan_scoring', 'read_cohort']
 
-# %% ../../nbs/brain/11_cohort.ipynb #d0284899
+# %% ../../nbs/brain/11_cohort.ipynb #7849da80
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, fields, replace
@@ -27,9 +27,8 @@ from .join import ScanJoin, join_scans
 from .repeats import find_subject_keys, find_visit_stems, merge_groups
 from .subjects import Subjects, check_remaining, check_subject_design, gather_subjects
 from ..core.arrays import Floats
-from ..core.errors import ErrorCollector, InputError
+from ..core.errors import ErrorCollector, InputError, format_truncated_list
 from ..core.memory import format_bytes, get_available_memory
-from ..core.messages import format_truncated_list
 from ..core.progress import ProgressCallback
 from ..io.participants import Classes, read_participants
 from ..io.spec import ColumnSpec, InputSpec, Role, list_problems

@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['ScanJoin', 'join_scans']
 
-# %% ../../nbs/brain/08_join.ipynb #c15b19b5
+# %% ../../nbs/brain/08_join.ipynb #a742835f
 import os
 import re
 from collections import Counter, defaultdict
@@ -17,9 +17,8 @@ from typing import Any
 import pandas as pd
 
 from .features.base import FeatureReader, NamedSource, Note, ScanEntry
-from ..core.errors import ErrorCollector, InputError
-from ..core.messages import format_truncated_list
-from ..io.limits import MAX_SUBJECTS
+from ..core.errors import ErrorCollector, InputError, format_truncated_list
+from ..io.file_kinds import MAX_SUBJECTS
 from ..io.spec import Guess, Problem
 from umax_fic.io.subject_matching import (
     SESSION_NAMES,

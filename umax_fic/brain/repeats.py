@@ -8,7 +8,7 @@ __all__ = ['MIN_RESEMBLANCE_Z', 'MIN_PERSON_CORRELATION', 'MAX_LONE_STEM_SIZE', 
            'ROUNDING_DISTANCE', 'MAX_PART_SIZE', 'PARTITION_COUNT', 'remove_visit_label', 'find_subject_keys',
            'find_visit_stems', 'find_duplicate_images', 'merge_labels', 'merge_groups']
 
-# %% ../../nbs/brain/09_repeats.ipynb #9f2fdf31
+# %% ../../nbs/brain/09_repeats.ipynb #349f5a2b
 import re
 from collections import Counter
 from collections.abc import Mapping, Sequence
@@ -22,8 +22,7 @@ from scipy.sparse.csgraph import connected_components
 
 from .features.base import ScanEntry
 from ..core.arrays import Floats, Ints
-from ..core.errors import InputError
-from ..core.messages import format_truncated_list
+from ..core.errors import InputError, format_truncated_list
 from ..core.names import match_name
 from ..io.spec import Guess
 from ..io.tables import NOT_A_NUMBER, normalise_label

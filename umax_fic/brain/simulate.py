@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['build_brain_grid', 'SimulatedCohort', 'simulate_cohort', 'demo_atlas']
 
-# %% ../../nbs/brain/90_simulate.ipynb #b362a2ba
+# %% ../../nbs/brain/90_simulate.ipynb #ec12698d
 from functools import cache
 from typing import NamedTuple
 
@@ -16,8 +16,7 @@ from scipy import ndimage
 
 from .volume.grid import Grid
 from ..core.arrays import Floats
-from ..core.errors import InputError
-from ..core.messages import suggest_names
+from ..core.errors import InputError, suggest_names
 from ..io.atlas import Atlas
 from ..io.nifti import open_image, read_single_volume
 from ..io.resampling import Resampler, build_isotropic_space

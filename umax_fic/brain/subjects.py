@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['Subjects', 'gather_subjects', 'check_remaining', 'check_subject_design']
 
-# %% ../../nbs/brain/10_subjects.ipynb #0995075a
+# %% ../../nbs/brain/10_subjects.ipynb #81b87a89
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, ClassVar, Self
@@ -17,8 +17,7 @@ from numpy.typing import NDArray
 from .features.base import Note, ScanEntry
 from .join import ScanJoin
 from ..core.arrays import Floats, Ints
-from ..core.errors import InputError
-from ..core.messages import format_truncated_list
+from ..core.errors import InputError, format_truncated_list
 from ..core.names import split_words
 from ..io.participants import Classes
 from ..io.spec import Guess, InputSpec, Problem, Role, check_exclusions, list_problems

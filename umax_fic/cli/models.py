@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['commands']
 
-# %% ../../nbs/cli/03_models.ipynb #063e2514
+# %% ../../nbs/cli/03_models.ipynb #17c2f270
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -13,8 +13,7 @@ import typer
 from typer import Argument, Option
 
 from ..brain.input_options import InputOptions
-from .base import Command, OverwriteFlag, handle_errors, print_message
-from .flags import add_option_flags
+from .base import Command, OverwriteFlag, add_option_flags, handle_errors, print_message
 from ..core.errors import InputError
 from ..core.options import list_options
 from ..studies.biomarker.config import BiomarkerConfig

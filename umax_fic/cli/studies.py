@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['commands']
 
-# %% ../../nbs/cli/02_studies.ipynb #ee6d9cab
+# %% ../../nbs/cli/02_studies.ipynb #b5fb3b3b
 import shutil
 from functools import partial
 from pathlib import Path
@@ -14,13 +14,19 @@ from typing import Annotated, Any
 import typer
 from typer import Option
 
-from .base import Command, OverwriteFlag, handle_errors, print_message
-from .flags import add_option_flags, get_flag
+from umax_fic.cli.base import (
+    Command,
+    OverwriteFlag,
+    add_option_flags,
+    get_flag,
+    handle_errors,
+    print_message,
+)
 from ..core.errors import ErrorCollector
-from ..core.garbage_collection import pause_garbage_collection
+from ..core.memory import pause_garbage_collection
 from ..core.options import list_options
 from ..studies.biomarker.config import BiomarkerConfig
-from ..studies.config_file import read_config_file
+from ..studies.config import read_config_file
 from ..studies.graph.config import GraphConfig
 
 commands = typer.Typer(rich_markup_mode=None)
@@ -111,7 +117,7 @@ def _run_map(
         if checkpoint:
             shutil.rmtree(checkpoint, ignore_errors=True)
 
-# %% ../../nbs/cli/02_studies.ipynb #9e0cf029
+# %% ../../nbs/cli/02_studies.ipynb #f2e6f1a2
 @commands.command("graph", cls=Command)
 @add_option_flags(list_options(GraphConfig))
 def _run_graph(
@@ -127,8 +133,7 @@ def _run_graph(
         options = _collect_options(context, GraphConfig, options)
 
         with pause_garbage_collection():
-            from umax_fic.studies.graph.duration import estimate_graph_seconds
-            from umax_fic.studies.graph.pipeline import graph_study
+            from umax_fic.studies.graph.pipeline import estimate_graph_seconds, graph_study
             from umax_fic.studies.graph.plan import plan_graph_study
 
         config = GraphConfig(**options)

@@ -7,7 +7,7 @@ __all__ = ['Scale', 'Design', 'CategoricalDesign', 'SurvivalDesign', 'Prediction
            'ConditionalMean', 'Coefficient', 'Quantile', 'CategoryProbability', 'SurvivalProbability', 'FunctionFocus',
            'check_focus', 'Network']
 
-# %% ../../nbs/focused/01_focus.ipynb #fa12a46f
+# %% ../../nbs/focused/01_focus.ipynb #84f58936
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -20,8 +20,7 @@ from numpy.typing import ArrayLike
 from scipy.special import ndtri
 
 from ..core.arrays import Floats
-from ..core.errors import InputError
-from ..core.messages import suggest_names
+from ..core.errors import InputError, suggest_names
 
 # %% ../../nbs/focused/01_focus.ipynb #ec06486e
 Scale = Literal["identity", "log", "logit"]

@@ -6,7 +6,7 @@
 __all__ = ['PENALTIES', 'MAX_ITERATIONS', 'Penalty', 'Bridge', 'Ridge', 'Lasso', 'AdaptiveLasso', 'HardThreshold', 'SCAD',
            'to_penalty', 'check_penalty', 'PenalisedFit', 'penalised_fit']
 
-# %% ../../nbs/focused/02_penalties.ipynb #efc36ce8
+# %% ../../nbs/focused/02_penalties.ipynb #5a9137fc
 from abc import ABC, abstractmethod
 from dataclasses import dataclass, field
 
@@ -14,8 +14,7 @@ import numpy as np
 from scipy.linalg import orth
 
 from ..core.arrays import Bools, Floats
-from ..core.errors import ConvergenceError, InputError
-from ..core.messages import suggest_names
+from ..core.errors import ConvergenceError, InputError, suggest_names
 
 # %% ../../nbs/focused/02_penalties.ipynb #22a3a7f9
 def _smooth_abs(gamma: Floats) -> Floats:

@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['MAX_SHRINKAGE', 'BATCH_SIZE', 'split_batches', 'SubmodelFits', 'fit_regression_submodels', 'fit_likelihood_submodels']
 
-# %% ../../nbs/focused/14_submodel_fits.ipynb #4c82b0f3
+# %% ../../nbs/focused/14_submodel_fits.ipynb #ebabfe66
 from dataclasses import dataclass, replace
 from itertools import compress
 from typing import Any, Literal
@@ -18,8 +18,8 @@ from .focus import Focus
 from .likelihood import Likelihood
 from .penalties import Penalty
 from .regression import Regression, refit_submodels
+from .search import Candidates, Terms, find_requirements
 from .submodels import Submodels
-from .terms import Candidates, Terms, find_requirements
 from umax_fic.focused.wide_fit import (
     WideFit,
     build_likelihood_problem,

@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['COLUMNS', 'get_term_indicators', 'fic_table', 'SmoothedEstimate', 'smoothed_fic']
 
-# %% ../../nbs/focused/06_table.ipynb #c9577892
+# %% ../../nbs/focused/06_table.ipynb #05601911
 from collections.abc import Iterable, Mapping
 from typing import Any, Literal, NamedTuple, overload
 
@@ -18,18 +18,18 @@ from .criterion import risk
 from .focus import Design, Focus
 from .penalties import Penalty
 from .regression import Regression
-from umax_fic.focused.submodel_fits import (
-    SubmodelFits,
-    fit_likelihood_submodels,
-    fit_regression_submodels,
-    split_batches,
-)
-from umax_fic.focused.terms import (
+from umax_fic.focused.search import (
     Candidates,
     build_null_coef,
     check_table_arguments,
     read_model,
     split_terms,
+)
+from umax_fic.focused.submodel_fits import (
+    SubmodelFits,
+    fit_likelihood_submodels,
+    fit_regression_submodels,
+    split_batches,
 )
 from .wide_interval import compute_wide_interval, summarise_wide_model
 

@@ -7,7 +7,7 @@ __all__ = ['MIN_CENTERING_PAIRS', 'MAX_UNCENTERED_DISTANCE', 'find_region_indice
            'compute_network_weights', 'select_active_volumes', 'select_active_pairs', 'build_networkx_graph',
            'build_lagged_edge_table', 'GraphEstimate', 'NodewiseGraph']
 
-# %% ../../nbs/graphs/01_base.ipynb #1a0a0241
+# %% ../../nbs/graphs/01_base.ipynb #d2c64ec4
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any, Self
@@ -19,8 +19,7 @@ from sklearn.base import BaseEstimator
 from sklearn.utils.validation import check_is_fitted
 
 from ..core.arrays import Bools, Floats, Ints
-from ..core.errors import ErrorCollector, InputError
-from ..core.messages import suggest_names
+from ..core.errors import ErrorCollector, InputError, suggest_names
 from ..focused.focus import Network
 from ..focused.rules import build_edge_table
 from .column_blocks import ColumnBlocks

@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['GlassoGraph', 'LedoitWolfGraph', 'NeighbourhoodGraph', 'TSCGMGraph', 'build_baseline_graphs']
 
-# %% ../../nbs/graphs/32_baselines.ipynb #e4836972
+# %% ../../nbs/graphs/32_baselines.ipynb #ae875ea0
 import numpy as np
 from sklearn.covariance import LedoitWolf
 
@@ -15,16 +15,15 @@ from ..focused.rules import undirected
 from .base import GraphEstimate, NodewiseGraph
 from .chain_graph import compute_regression_coefficients
 from .lagged_design import LagPairs, estimate_effective_n
-from .tscgm import fit_chain_by_bic
 from umax_fic.graphs.undirected import (
     compute_second_moment,
+    fit_chain_by_bic,
     fit_nodewise_lasso,
     select_glasso_penalty_by_cv,
     select_glasso_penalty_by_stars,
     select_nodewise_penalty_by_cv,
 )
-from ..solvers.gram_lasso import solve_gram_lasso
-from ..solvers.graphical_lasso import solve_graphical_lasso
+from ..solvers.gram_lasso import solve_gram_lasso, solve_graphical_lasso
 
 # %% ../../nbs/graphs/32_baselines.ipynb #3e8b4291
 def _build_unlagged_estimate(coef: Floats, pairs: LagPairs) -> GraphEstimate:

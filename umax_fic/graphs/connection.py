@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['MIN_JACKKNIFE_SUBJECTS', 'estimate_connection']
 
-# %% ../../nbs/graphs/23_connection.ipynb #e5ac6a2f
+# %% ../../nbs/graphs/23_connection.ipynb #dcde3c1d
 from dataclasses import dataclass
 from typing import Any
 
@@ -14,8 +14,7 @@ import pandas as pd
 from scipy.special import stdtr, stdtrit
 
 from ..core.arrays import Bools, Floats
-from ..core.errors import InputError
-from ..core.messages import suggest_names
+from ..core.errors import InputError, suggest_names
 from .direction import split_units
 from .lagged_design import LagPairs, estimate_effective_n
 from .pilot import fit_pilot

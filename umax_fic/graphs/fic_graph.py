@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['select_graph_terms', 'FICGraph']
 
-# %% ../../nbs/graphs/05_fic_graph.ipynb #8f3b121d
+# %% ../../nbs/graphs/05_fic_graph.ipynb #7333f62c
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any, Self
@@ -19,6 +19,8 @@ from ..focused.focus import Focus, Network
 from ..focused.penalties import Penalty, to_penalty
 from ..focused.rules import undirected
 from .base import GraphEstimate, NodewiseGraph
+from .column_blocks import TaskSeries
+from .directed_tests import compute_task_tests
 from .direction import select_asymmetric_arrows
 from .factor_null import check_factor_count, compute_factor_null, select_factor_count
 from umax_fic.graphs.focus_criterion import (
@@ -31,8 +33,6 @@ from umax_fic.graphs.focus_criterion import (
 from .lag_order import select_lag_count
 from .lagged_design import LagPairs, build_lag_pairs, screen_series
 from .pilot import Moments, Pilot, compute_partial_correlations, fit_pilot
-from .task_effects import compute_task_tests
-from .task_inputs import TaskSeries
 from ..solvers.forward_selection import fit_subsets, run_forward_selection
 
 # %% ../../nbs/graphs/05_fic_graph.ipynb #8f60b25b

@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['compare_edges']
 
-# %% ../../nbs/graphs/11_group_tests.ipynb #1b76ff8a
+# %% ../../nbs/graphs/11_group_tests.ipynb #12f257c7
 from collections.abc import Mapping
 from itertools import compress
 from typing import Any
@@ -18,6 +18,7 @@ from scipy.special import stdtr
 from ..core.arrays import Bools, Floats
 from ..core.errors import InputError
 from .base import NodewiseGraph, find_edge_indices
+from .connectivity import compute_matched_difference, remove_noise_dispersion
 from .lagged_design import to_runs
 from umax_fic.graphs.moments import (
     compute_subject_correlations,
@@ -25,7 +26,6 @@ from umax_fic.graphs.moments import (
     select_shared_regions,
 )
 from .multi_subject import build_subject_pairs
-from .noise import compute_matched_difference, remove_noise_dispersion
 
 # %% ../../nbs/graphs/11_group_tests.ipynb #35575500
 def _build_edge_map(edges: pd.DataFrame, regions: list[Any]) -> tuple[Bools, csr_array]:

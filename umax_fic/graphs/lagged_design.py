@@ -8,7 +8,7 @@ __all__ = ['FOLD_COUNT', 'MIN_PAIRS', 'MIN_POOLED_PAIRS', 'MAX_MISSING_VOLUMES',
            'align_conditions', 'screen_series', 'LagPairs', 'compute_sort_key', 'stack_centred_rows', 'build_lag_pairs',
            'split_contiguous_blocks', 'estimate_effective_n']
 
-# %% ../../nbs/graphs/00_lagged_design.ipynb #ac9fbf62
+# %% ../../nbs/graphs/00_lagged_design.ipynb #a9003846
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
@@ -21,10 +21,19 @@ from numpy.typing import NDArray
 from ..core.arrays import Bools, Floats, Ints
 from ..core.errors import InputError
 from .centring_bias import compute_centring_weights, estimate_centring_loss
-from .column_blocks import ColumnBlocks, compute_mean_autocorrelation
-from .rank_deficiency import find_dependencies, restore_directions
-from .series_scale import censor_spikes, check_run_scales
-from .task_inputs import TaskSeries, fit_input_coefficients, shift_inputs
+from umax_fic.graphs.column_blocks import (
+    ColumnBlocks,
+    TaskSeries,
+    compute_mean_autocorrelation,
+    fit_input_coefficients,
+    shift_inputs,
+)
+from umax_fic.graphs.series_scale import (
+    censor_spikes,
+    check_run_scales,
+    find_dependencies,
+    restore_directions,
+)
 
 FOLD_COUNT, MIN_PAIRS = 5, 20  # cross-validation has at least four pairs in each test block
 MIN_POOLED_PAIRS = 5  # with several lags, what a subject needs in order to add to a pooled graph

@@ -6,7 +6,7 @@
 __all__ = ['MIN_FOCUS_WEIGHT', 'COMPONENT_LEVEL', 'DRAW_COUNT', 'MAX_COMPONENT_COUNT', 'build_test_family', 'compare_measures',
            'compare_networks']
 
-# %% ../../nbs/graphs/53_network_tests.ipynb #74ddbe1f
+# %% ../../nbs/graphs/53_network_tests.ipynb #53a85ee8
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -18,14 +18,14 @@ from scipy.sparse.csgraph import connected_components
 from scipy.special import betaincc, betainccinv
 
 from ..core.arrays import Floats, Ints
-from ..core.messages import format_truncated_list
+from ..core.errors import format_truncated_list
+from .connectivity import remove_attenuation
 from umax_fic.graphs.designs import (
     Design,
     compute_score_statistics,
     estimate_effect,
     iterate_outcome_blocks,
 )
-from .scan_correlations import remove_attenuation
 
 # %% ../../nbs/graphs/53_network_tests.ipynb #e88f64c6
 def _compute_family_wise_p(statistics: Floats, kind: int, null_maxima: Floats) -> Floats:

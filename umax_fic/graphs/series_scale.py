@@ -4,19 +4,23 @@
 
 # %% auto #0
 __all__ = ['MAX_RUN_RATIO', 'MAX_REGION_RATIO', 'MIN_VOLUME_COUNT', 'SCREEN_ROW_COUNT', 'SAFE_RANGE_RATIO', 'MAX_RANGE_RATIO',
-           'find_spikes', 'censor_spikes', 'check_run_scales']
+           'MIN_GROUP_SIZE', 'find_spikes', 'censor_spikes', 'check_run_scales', 'Dependencies', 'find_dependencies',
+           'restore_directions']
 
-# %% ../../nbs/graphs/08_series_scale.ipynb #7103e2ab
+# %% ../../nbs/graphs/08_series_scale.ipynb #375b2476
 import warnings
 from collections.abc import Sequence
+from dataclasses import dataclass
 
 import numpy as np
 import pandas as pd
+from scipy.sparse.csgraph import connected_components
 
 from ..core.arrays import Bools, Floats
 from ..core.errors import InputError
 from ..model_selection.screening import SUSPECT_CODES, screen_table
 
+# %% ../../nbs/graphs/08_series_scale.ipynb #872c7be1
 MAX_RUN_RATIO, MAX_REGION_RATIO = 4, 20  # larger ratios of SDs imply different units
 MIN_VOLUME_COUNT = 10  # fewer volumes give no usable scale
 
@@ -87,3 +91,74 @@ def check_run_scales(
                 f"{maxima[other]:.3g} in region {regions[region]!r}. Convert the runs to the same "
                 "units, or standardise each one."
             )
+
+# %% ../../nbs/graphs/08_series_scale.ipynb #ff552e33
+_MAX_NULL_VARIANCE = 1e-3  # of standardised regions; covers files that are rounded to 1 decimal
+_MIN_GAP = 200  # the ratio of the next eigenvalue to that of a dependency
+
+
+def _find_null_space(volumes: Floats, scale: Floats) -> Floats:
+    """Regions x dependencies: an orthonormal basis, for standardised `volumes`."""
+    n, p = volumes.shape
+    if n <= p:
+        total = scale[:, None] / np.linalg.norm(scale)
+        return total[:, np.var(volumes @ total, axis=0) < _MAX_NULL_VARIANCE / 10]
+    variances, vectors = np.linalg.eigh(volumes.T @ volumes / n)
+    variances = variances[: 1 + max(1, min(p // 2, n // (2 * p)))].clip(1e-10)
+    is_last = (variances[:-1] < _MAX_NULL_VARIANCE) & (variances[1:] > _MIN_GAP * variances[:-1])
+    return np.asarray(vectors[:, : np.max(np.flatnonzero(is_last) + 1, initial=0)])
+
+# %% ../../nbs/graphs/08_series_scale.ipynb #7b24d1ab
+MIN_GROUP_SIZE = 4
+_MIN_PROJECTION = 0.02  # times 1 / p, which is each entry of an average reference's projector
+
+
+@dataclass(frozen=True, repr=False)
+class Dependencies:
+    """The regions that are totals of others, and the `directions` (regions x r) that are absent."""
+
+    is_total: Bools
+    directions: Floats
+
+
+def find_dependencies(volumes: Floats, scale: Floats) -> Dependencies:
+    """The linear dependencies of `volumes`, which were standardised by dividing by `scale`."""
+    basis, p = _find_null_space(volumes, scale), len(scale)
+    is_total, directions = np.zeros(p, bool), [np.zeros((p, 0))]
+    if not basis.size:
+        return Dependencies(is_total, basis)
+    projector = basis @ basis.T
+    labels = connected_components(np.abs(projector) > _MIN_PROJECTION / p)[1]
+    for label in np.flatnonzero(np.bincount(labels) >= MIN_GROUP_SIZE):
+        is_member = labels == label
+        values, vectors = np.linalg.eigh(projector * np.outer(is_member, is_member))
+        null = vectors[:, values > 0.5] * is_member[:, None]
+        minority = min(null > 0, null < 0, key=np.count_nonzero)
+        if null.shape[1] == 1 and minority.sum() == 1:
+            is_total |= minority[:, 0]
+        elif null.shape[1] == 1 and not minority.any():
+            directions.append(np.divide(1, null, out=np.zeros_like(null), where=null != 0))
+        else:
+            directions.append(null / scale[:, None] ** 2)
+    return Dependencies(is_total, np.linalg.qr(np.hstack(directions)[~is_total])[0])
+
+# %% ../../nbs/graphs/08_series_scale.ipynb #fbb35a9a
+_ITERATION_COUNT = 30  # the missing fraction of the information is small, so EM converges quickly
+_MIN_PENALTY = 0.02  # of the graphical lasso; a smaller one slows the convergence
+
+
+def restore_directions(volumes: Floats, directions: Floats) -> tuple[Floats, Floats]:
+    """The matrix that maps a volume x to the mean of y, and the covariance of y given x."""
+    from umax_fic.solvers.gram_lasso import solve_graphical_lasso
+
+    n, p = volumes.shape
+    observed = volumes.T @ volumes / n
+    K: Floats = np.eye(p)
+    penalty = max(_MIN_PENALTY, np.sqrt(np.log(p) / n))
+    for _ in range(_ITERATION_COUNT):
+        covariance = directions @ np.linalg.solve(directions.T @ K @ directions, directions.T)
+        transform = np.eye(p) - covariance @ K
+        K = solve_graphical_lasso(
+            transform @ observed @ transform.T + covariance, penalty, tol=1e-3
+        ).K
+    return transform, covariance

@@ -4,17 +4,30 @@
 
 # %% auto #0
 __all__ = ['compute_second_moment', 'build_penalty_grid', 'select_glasso_penalty_by_cv', 'compute_edge_instability',
-           'select_glasso_penalty_by_stars', 'fit_nodewise_lasso', 'select_nodewise_penalty_by_cv']
+           'select_glasso_penalty_by_stars', 'fit_nodewise_lasso', 'select_nodewise_penalty_by_cv', 'PenalisedChain',
+           'fit_chain', 'build_chain_grids', 'fit_chain_by_bic']
 
-# %% ../../nbs/graphs/30_undirected.ipynb #05f00240
+# %% ../../nbs/graphs/30_undirected.ipynb #add5d8e6
 from collections.abc import Iterable, Iterator
+from contextlib import suppress
+from dataclasses import dataclass
+from itertools import product
 
 import numpy as np
 
 from ..core.arrays import Floats
+from ..core.errors import ConvergenceError
+from .chain_graph import compute_innovation_moments
 from .lagged_design import split_contiguous_blocks
-from ..solvers.gram_lasso import solve_gram_lasso
-from ..solvers.graphical_lasso import compute_deviance, solve_graphical_lasso_path
+from umax_fic.solvers.gram_lasso import (
+    PrecisionEstimate,
+    compute_deviance,
+    run_coordinate_descent,
+    solve_gram_lasso,
+    solve_graphical_lasso,
+    solve_graphical_lasso_path,
+)
+from ..solvers.jit import compile_kernel
 
 # %% ../../nbs/graphs/30_undirected.ipynb #4541706a
 def compute_second_moment(Z: Floats) -> Floats:
@@ -108,3 +121,117 @@ def select_nodewise_penalty_by_cv(Z: Floats, p: int) -> float:
             yield float(np.sum((test[:, :p] - test @ coef.T) ** 2))
 
     return _find_best_penalty(grid, [iterate_losses(*fold) for fold in _iterate_folds(Z)])
+
+# %% ../../nbs/graphs/30_undirected.ipynb #4bd4a052
+@compile_kernel()
+def _update_lag_rows(
+    G: Floats, C: Floats, K: Floats, lam: float, lag: Floats, R: Floats, tol: float
+) -> None:
+    """Update each row of `lag` and of `R = C - lag G` once, in place."""
+    p = len(G)
+    c, r, penalty = np.empty(p), np.empty(p), np.empty(p)
+    for i in range(p):
+        for k in range(p):
+            c[k], penalty[k] = C[i, k], 0.0 if k == i else lam / K[i, i]
+        for j in range(p):
+            if j != i and K[i, j] != 0:
+                weight = K[i, j] / K[i, i]
+                for k in range(p):
+                    c[k] += weight * R[j, k]
+        run_coordinate_descent(G, c, penalty, lag[i], r, tol / K[i, i])
+        for k in range(p):
+            R[i, k] = r[k] - c[k] + C[i, k]
+
+# %% ../../nbs/graphs/30_undirected.ipynb #aa746e1c
+@dataclass(frozen=True, repr=False)
+class PenalisedChain:
+    """Gamma (`lag`, [target, source]) and K (`precision`), their penalties, and the BIC."""
+
+    lag: Floats
+    precision: PrecisionEstimate
+    lam_instant: float
+    lam_lag: float
+    bic: float
+
+
+class _SaturatedFitError(ConvergenceError):
+    """A region has too many arrows for the data."""
+
+
+def _fit_diagonal_lags(S: Floats) -> Floats:
+    p = len(S) // 2
+    return np.diag(S.diagonal(p) / S.diagonal()[p:])
+
+
+def _compute_residual_moments(S: Floats, lag: Floats) -> tuple[Floats, Floats]:
+    """The residuals' moments with themselves (E) and with the past (R)."""
+    E, R = compute_innovation_moments(S, lag)
+    return np.asarray((E + E.T) / 2 + 1e-10 * np.eye(len(E))), R
+
+# %% ../../nbs/graphs/30_undirected.ipynb #86122949
+_MAX_ITERATIONS = 500  # of the alternation, which is slow on filtered scans
+
+
+def fit_chain(
+    S: Floats,
+    n: float,
+    lam_instant: float,
+    lam_lag: float,
+    start: PenalisedChain | None = None,
+    tol: float = 1e-2,
+) -> PenalisedChain:
+    """Fit the chain graph to the 2p x 2p moments `S` of lag pairs, of effective size `n`.
+
+    `lam_instant` penalises K and `lam_lag` Gamma. `start` is a warm start. `tol` bounds the
+    violation of Gamma's optimality conditions, as a fraction of `lam_lag`.
+    """
+    p = len(S) // 2
+    G, C, tolerance = S[p:, p:].copy(), S[:p, p:].copy(), tol * lam_lag
+    lag, precision = (start.lag.copy(), start.precision) if start else (_fit_diagonal_lags(S), None)
+    penalty = lam_lag * (1 - np.eye(p))
+    previous_lag, objective, descent_count = lag, np.inf, 0
+    for step in range(_MAX_ITERATIONS):
+        if np.count_nonzero(lag, axis=1).max() > max(n / 2, 2):
+            raise _SaturatedFitError(f"At `{lam_lag=:.3g}`, a region has over n / 2 lagged terms.")
+        E, R = _compute_residual_moments(S, lag)
+        precision = solve_graphical_lasso(E, lam_instant, precision, max(tol**2 * 0.7**step, 1e-10))
+        K = precision.K
+        gradient = K @ R
+        if np.max(np.abs(gradient - penalty * np.sign(lag)) - penalty * (lag == 0)) <= tolerance:
+            parameter_count = np.count_nonzero(lag) + np.count_nonzero(np.triu(K))
+            bic = n * compute_deviance(E, K) + float(parameter_count * np.log(n))
+            return PenalisedChain(lag, precision, lam_instant, lam_lag, bic)
+        l1_penalty = np.sum(lam_instant * np.abs(np.triu(K, 1)) + penalty * np.abs(lag))
+        value = compute_deviance(E, K) + 2 * l1_penalty
+        objective, descent_count = value, descent_count + 1 if value < objective else 1
+        momentum = (descent_count - 1) / (descent_count + 2)
+        previous_lag, lag = lag, lag + momentum * (lag - previous_lag)
+        R = C - lag @ G
+        for _ in range(4):  # passes over the rows are cheaper than a graphical lasso
+            _update_lag_rows(G, C, K, float(lam_lag), lag, R, tolerance / 4)
+    raise ConvergenceError(f"TSCGM did not converge at `{lam_instant=:.3g}`, `{lam_lag=:.3g}`.")
+
+# %% ../../nbs/graphs/30_undirected.ipynb #cf399f63
+def build_chain_grids(S: Floats) -> tuple[Floats, Floats]:
+    """Falling grids for the two penalties, each starting where its matrix is diagonal."""
+    E, R = _compute_residual_moments(S, _fit_diagonal_lags(S))
+    return build_penalty_grid(E), build_penalty_grid(R / E.diagonal()[:, None])
+
+
+def fit_chain_by_bic(S: Floats, n: float) -> PenalisedChain:
+    """`fit_chain` of `S` and `n` at a local minimum of BIC over both penalties."""
+    instant, lagged = build_chain_grids(S)
+    best = fit_chain(S, n, float(instant[0]), float(lagged[0]))
+    position, visited = (0, 0), {(0, 0)}
+    moves = sorted(product(range(-2, 3), repeat=2), key=lambda move: np.abs(move).sum())[1:13]
+    while True:
+        for i, j in np.add(position, moves):
+            if (i, j) not in visited and 0 <= i < len(instant) and 0 <= j < len(lagged):
+                visited.add((i, j))
+                with suppress(_SaturatedFitError):
+                    fit = fit_chain(S, n, float(instant[i]), float(lagged[j]), best)
+                    if fit.bic < best.bic:
+                        best, position = fit, (i, j)
+                        break
+        else:
+            return best

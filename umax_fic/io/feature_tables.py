@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['MIN_LARGE_FILE_BYTES', 'MIN_NUMERIC_SHARE', 'MAX_MEASURE_TABLES', 'FeatureTable', 'read_feature_tables']
 
-# %% ../../nbs/io/05_feature_tables.ipynb #6a2fd07c
+# %% ../../nbs/io/05_feature_tables.ipynb #f7930af3
 import os
 import re
 import zlib
@@ -24,8 +24,7 @@ from numpy.typing import NDArray
 from ..core.arrays import Bools, Floats
 from ..core.errors import InputError
 from ..core.names import match_name
-from .file_kinds import check_file_kind, expand_paths
-from .limits import MAX_TABLE_COLUMNS
+from .file_kinds import MAX_TABLE_COLUMNS, check_file_kind, expand_paths
 from .participants import is_numeric_column, remove_usual_codes
 from umax_fic.io.subject_matching import (
     ID_NAMES,

@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['LabelSource', 'LabelPairs', 'MAX_TITLE_ROWS', 'disambiguate_names', 'read_labels']
 
-# %% ../../nbs/io/20_labels.ipynb #f577f326
+# %% ../../nbs/io/20_labels.ipynb #102f63af
 import os
 from collections import Counter
 from collections.abc import Collection, Mapping, Sequence
@@ -15,8 +15,7 @@ from xml.etree import ElementTree
 
 import pandas as pd
 
-from ..core.errors import InputError
-from ..core.messages import format_truncated_list
+from ..core.errors import InputError, format_truncated_list
 from umax_fic.io.tables import (
     FilePath,
     TableSource,

@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['Names', 'MIN_ORDER_Z', 'read_matrix', 'unfold_vectors']
 
-# %% ../../nbs/io/06_matrices.ipynb #505960e4
+# %% ../../nbs/io/06_matrices.ipynb #9e43d0da
 import os
 from typing import Any
 
@@ -16,11 +16,9 @@ from scipy.io import loadmat, whosmat
 from scipy.sparse import issparse
 
 from ..core.arrays import Floats
-from ..core.errors import InputError
-from ..core.messages import format_truncated_list
+from ..core.errors import InputError, format_truncated_list
 from ..core.names import match_name
-from .file_kinds import check_file_kind
-from .limits import MAX_CONNECTOME_REGIONS
+from .file_kinds import MAX_CONNECTOME_REGIONS, check_file_kind
 from .subject_matching import get_id_sort_key
 from .tables import NOT_A_NUMBER, is_number, read_rows
 

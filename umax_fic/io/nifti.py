@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['ImageSource', 'Space', 'SurfaceError', 'is_surface_shape', 'find_images', 'Image', 'open_image', 'read_single_volume']
 
-# %% ../../nbs/io/10_nifti.ipynb #e491990d
+# %% ../../nbs/io/10_nifti.ipynb #d8f65599
 import glob
 import math
 import os
@@ -27,7 +27,7 @@ from numpy.typing import NDArray
 
 from ..core.arrays import Floats
 from ..core.errors import ErrorCollector, InputError
-from .limits import MAX_IMAGE_VOXELS
+from .file_kinds import MAX_IMAGE_VOXELS
 from .tables import FilePath
 
 # %% ../../nbs/io/10_nifti.ipynb #a61d7bd9

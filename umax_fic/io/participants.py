@@ -6,7 +6,7 @@
 __all__ = ['MAX_CLASSES', 'MAX_CODE_COUNT', 'MAX_CODE', 'Classes', 'read_participants', 'is_numeric_column', 'read_measurements',
            'remove_usual_codes', 'read_target', 'encode_known_target', 'read_confound', 'encode_known_confound']
 
-# %% ../../nbs/io/03_participants.ipynb #99889cf7
+# %% ../../nbs/io/03_participants.ipynb #ccaaaaa2
 import re
 from collections import Counter
 from collections.abc import Sequence
@@ -18,8 +18,7 @@ import numpy as np
 import pandas as pd
 
 from ..core.arrays import Floats
-from ..core.errors import InputError
-from ..core.messages import format_truncated_list, suggest_names
+from ..core.errors import InputError, format_truncated_list, suggest_names
 from ..core.names import get_values
 from .file_kinds import expand_paths
 from .subject_matching import ID_NAMES, derive_ids_from_paths, find_id_column

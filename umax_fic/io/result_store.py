@@ -6,7 +6,7 @@
 __all__ = ['FORMAT_VERSION', 'MANIFEST', 'FIGURE_DIRECTORY', 'to_tsv', 'get_library_versions', 'SavedResult', 'read_result',
            'check_output_directory', 'write_result']
 
-# %% ../../nbs/io/30_result_store.ipynb #45ca999d
+# %% ../../nbs/io/30_result_store.ipynb #b65c7f71
 import csv
 import hashlib
 import json
@@ -29,8 +29,7 @@ import nibabel as nib
 import numpy as np
 import pandas as pd
 
-from ..core.errors import InputError
-from ..core.messages import format_truncated_list
+from ..core.errors import InputError, format_truncated_list
 from .tables import FilePath
 
 FORMAT_VERSION = 3

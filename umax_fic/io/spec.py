@@ -6,14 +6,13 @@
 __all__ = ['Role', 'MAX_EXCLUDED_SHARE', 'MAX_LISTED_PROBLEMS', 'Guess', 'ColumnSpec', 'InputSpec', 'Problem', 'list_problems',
            'check_exclusions']
 
-# %% ../../nbs/io/08_spec.ipynb #f52f79e5
+# %% ../../nbs/io/08_spec.ipynb #809388b9
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass, field
 from typing import Any, Literal, Self
 
-from ..core.errors import InputError
-from ..core.messages import format_truncated_list
+from ..core.errors import InputError, format_truncated_list
 
 
 @dataclass(frozen=True)

@@ -6,7 +6,7 @@
 __all__ = ['nib', 'T', 'Mesh', 'HEMISPHERES', 'pair_hemispheres', 'expand_surface_paths', 'is_surface_file', 'read_overlays',
            'build_surface_files', 'check_vertex_order', 'load_meshes', 'read_surface_atlas']
 
-# %% ../../nbs/io/12_surfaces.ipynb #5e76c628
+# %% ../../nbs/io/12_surfaces.ipynb #6786240c
 import os
 import re
 from collections.abc import Callable, Iterable, Mapping
@@ -22,8 +22,7 @@ from numpy.typing import NDArray
 from ..core.arrays import Floats, Ints
 from ..core.errors import InputError
 from ..core.names import get_values, match_name
-from .file_kinds import check_file_kind, expand_paths, get_file_kind
-from .limits import MAX_VERTICES
+from .file_kinds import MAX_VERTICES, check_file_kind, expand_paths, get_file_kind
 from .nifti import is_surface_shape
 
 nib: Any = nibabel  # its surface functions have no type annotations

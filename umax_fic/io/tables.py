@@ -8,7 +8,7 @@ __all__ = ['FilePath', 'TableSource', 'Rows', 'HEADER_SEARCH_ROWS', 'SEPARATOR_S
            'to_text', 'read_rows', 'is_number', 'read_table', 'has_column', 'find_column', 'format_cells',
            'read_text_column', 'find_text_cells', 'remove_missing_codes', 'parse_plain_numbers', 'read_numeric_column']
 
-# %% ../../nbs/io/00_tables.ipynb #801ec2b6
+# %% ../../nbs/io/00_tables.ipynb #7a4908b5
 import csv
 import io
 import os
@@ -30,8 +30,7 @@ from nibabel.openers import Opener
 from numpy.typing import NDArray
 
 from ..core.arrays import Floats
-from ..core.errors import InputError
-from ..core.messages import format_truncated_list, suggest_names
+from ..core.errors import InputError, format_truncated_list, suggest_names
 from ..core.names import get_values
 
 # %% ../../nbs/io/00_tables.ipynb #ec79442f

@@ -6,7 +6,7 @@
 __all__ = ['ColumnChoice', 'MAX_CODE_LEVELS', 'UNKNOWN_SITE', 'NO_LIMITS', 'is_disabled', 'VariableRoles', 'Variables',
            'read_variables', 'read_known_variables', 'read_structure', 'read_unused_columns']
 
-# %% ../../nbs/io/14_variables.ipynb #853b60ef
+# %% ../../nbs/io/14_variables.ipynb #fc36081e
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
@@ -16,8 +16,7 @@ import numpy as np
 import pandas as pd
 
 from ..core.arrays import Floats
-from ..core.errors import ErrorCollector, InputError
-from ..core.messages import format_truncated_list
+from ..core.errors import ErrorCollector, InputError, format_truncated_list
 from ..core.names import match_name
 from .outliers import compute_column_limits, remove_invalid_cells
 from umax_fic.io.participants import (

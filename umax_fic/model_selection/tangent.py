@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['SHRINKAGES', 'list_entries', 'to_matrices', 'project_to_tangent', 'TangentTransformer']
 
-# %% ../../nbs/model_selection/06_tangent.ipynb #cc3e8db0
+# %% ../../nbs/model_selection/06_tangent.ipynb #63ac83f3
 from dataclasses import dataclass
 from typing import Any, Self
 
@@ -13,7 +13,7 @@ import numpy as np
 from scipy.linalg import lapack
 
 from ..core.arrays import Floats, Ints
-from ..core.threads import limit_blas_threads
+from ..core.parallel import limit_blas_threads
 from .transformers import FeatureTransformer
 
 

@@ -6,7 +6,7 @@
 __all__ = ['Params', 'Mixture', 'SKETCH_SIZE', 'LinearMethod', 'get_leading_setting', 'LinearFit', 'TuningData', 'SplitScores',
            'fit_grids', 'score_grids', 'evaluate_split', 'pool_splits', 'fit_average', 'tune_methods']
 
-# %% ../../nbs/model_selection/04_tuning.ipynb #ca92a36d
+# %% ../../nbs/model_selection/04_tuning.ipynb #f7803ede
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -17,7 +17,7 @@ from joblib import Parallel, delayed
 
 from ..core.arrays import Floats, Ints, normalise_rows
 from ..core.errors import InputError
-from ..core.threads import limit_blas_threads
+from ..core.parallel import limit_blas_threads
 from umax_fic.model_selection.preprocessing import (
     TrainingFold,
     build_training_fold,

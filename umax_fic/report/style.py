@@ -4,24 +4,67 @@
 
 # %% auto #0
 __all__ = ['PALETTE', 'GREY', 'SIGNED', 'POSITIVE', 'NEGATIVE', 'STYLE', 'SINGLE_COLUMN', 'DOUBLE_COLUMN', 'SCREEN_DPI',
-           'PRINT_DPI', 'P', 'use_style', 'report_style', 'JournalFigure', 'create_figure', 'apply_report_style',
-           'truncate_name']
+           'PRINT_DPI', 'P', 'get_font_families', 'use_style', 'report_style', 'JournalFigure', 'create_figure',
+           'apply_report_style', 'truncate_name']
 
-# %% ../../nbs/report/00_style.ipynb #d461d075
+# %% ../../nbs/report/00_style.ipynb #58a5263f
 import io
+import tempfile
 from collections.abc import Callable
 from contextlib import AbstractContextManager
-from functools import wraps
+from functools import cache, wraps
+from pathlib import Path
 from typing import Any, ParamSpec
 
 import matplotlib as mpl
+from matplotlib import font_manager
 from matplotlib.axis import Axis
 from matplotlib.backends.backend_agg import FigureCanvasAgg
 from matplotlib.figure import Figure
 from matplotlib.rcsetup import cycler
 from matplotlib.ticker import AutoLocator
 
-from .fonts import get_font_families
+# %% ../../nbs/report/00_style.ipynb #a8245ea2
+_FAMILY = "DejaVu Sans, common characters"
+_CHARACTERS = [*range(0x20, 0x100), *range(0x391, 0x3CA), *map(ord, "–—‘’“”…−→↔≤≥ℓ")]
+_FILE_NAMES = {400: "DejaVuSans.ttf", 700: "DejaVuSans-Bold.ttf"}  # by weight
+
+# %% ../../nbs/report/00_style.ipynb #25f6c55c
+def _write_subset(source: Path, destination: Path) -> None:
+    from fontTools import subset
+
+    options = subset.Options(legacy_kern=True, notdef_outline=True, glyph_names=True)
+    options.drop_tables += ["FFTM", "GDEF", "GPOS", "GSUB", "MATH"]
+    subsetter = subset.Subsetter(options)
+    subsetter.populate(unicodes=_CHARACTERS)
+    with (
+        subset.load_font(source, options, dontLoadGlyphNames=False) as font,
+        tempfile.TemporaryDirectory(dir=destination.parent) as directory,
+    ):
+        subsetter.subset(font)
+        font.save(staged := Path(directory, destination.name))
+        staged.replace(destination)  # atomically, since another process may be reading it
+
+
+@cache
+def _register_fonts() -> None:
+    for weight, name in _FILE_NAMES.items():
+        path = Path(mpl.get_cachedir(), f"umax-fic-{mpl.__version__}-{len(_CHARACTERS)}-{name}")
+        if not path.exists():
+            _write_subset(Path(mpl.get_data_path(), "fonts", "ttf", name), path)
+        entry = font_manager.FontEntry(
+            fname=str(path), name=_FAMILY, weight=weight, size="scalable"
+        )
+        font_manager.fontManager.ttflist.append(entry)
+
+
+def get_font_families() -> list[str]:
+    """The value of `font.family` for a report: the user's font, or the small one before it."""
+    families = list(mpl.rcParams["font.family"])
+    if Path(font_manager.findfont(font_manager.FontProperties())).name != _FILE_NAMES[400]:
+        return families
+    _register_fonts()
+    return families if _FAMILY in families else [_FAMILY, *families]
 
 # %% ../../nbs/report/00_style.ipynb #9dfb3ab3
 PALETTE = ["#0072B2", "#D55E00", "#009E73", "#E69F00", "#CC79A7", "#56B4E9", "#000000", "#F0E442"]

@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['plot_subsets', 'plot_errors', 'plot_net_benefit']
 
-# %% ../../nbs/report/14_validation_plots.ipynb #3f537723
+# %% ../../nbs/report/14_validation_plots.ipynb #431c9616
 from collections.abc import Mapping
 from itertools import cycle
 
@@ -21,7 +21,7 @@ from umax_fic.report.style import (
     create_figure,
     truncate_name,
 )
-from ..validation.net_benefit import TREAT_ALL
+from ..validation.clinical import TREAT_ALL
 
 # %% ../../nbs/report/14_validation_plots.ipynb #8b7d6727
 @apply_report_style

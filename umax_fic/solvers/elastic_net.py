@@ -7,7 +7,7 @@ __all__ = ['MAX_PRIMAL_FRACTION', 'INITIAL_MU', 'MU_DECAY', 'MIN_MU', 'SCALE_SAM
            'GAP_ROUNDING', 'DUAL_ROUNDING', 'MIN_WORKING_SIZE', 'SIZE_PER_ACTIVE', 'WORKING_GROWTH', 'MAX_NEWTON_STEPS',
            'MAX_SCANS', 'soft_threshold', 'ElasticNetSolution', 'solve_elastic_net_path', 'solve_lasso_path']
 
-# %% ../../nbs/solvers/10_elastic_net.ipynb #b18cd006
+# %% ../../nbs/solvers/10_elastic_net.ipynb #707da81c
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import NamedTuple
@@ -18,7 +18,7 @@ from scipy.linalg import cho_factor, cho_solve
 
 from ..core.arrays import Floats, Ints, fill_upper_triangle
 from ..core.errors import ConvergenceError, InputError
-from ..core.threads import limit_blas_threads
+from ..core.parallel import limit_blas_threads
 from .column_products import ColumnMatrix, GramUpdater, to_column_matrix
 from .losses import Loss, SquaredLoss
 

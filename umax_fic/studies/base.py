@@ -6,7 +6,7 @@
 __all__ = ['P', 'Config', 'Result', 'accept_config_fields', 'MissingFigureError', 'require_figure_data', 'document_figure',
            'StudyResult']
 
-# %% ../../nbs/studies/00_base.ipynb #f671a344
+# %% ../../nbs/studies/00_base.ipynb #815bc23f
 import inspect
 import os
 from abc import ABC, abstractmethod
@@ -17,7 +17,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, ClassVar, ParamSpec, Self, TypeVar
 
 from ..core.errors import InputError
-from ..core.garbage_collection import pause_garbage_collection
+from ..core.memory import pause_garbage_collection
 from ..core.options import format_parameters, list_options
 from umax_fic.io.result_store import (
     FIGURE_DIRECTORY,
@@ -26,7 +26,7 @@ from umax_fic.io.result_store import (
     read_result,
     write_result,
 )
-from .config_file import CONFIG_FILE, STUDY_KINDS, format_config_file
+from .config import CONFIG_FILE, STUDY_KINDS, format_config_file
 from .migrations import migrate_result
 
 if TYPE_CHECKING:

@@ -6,7 +6,7 @@
 __all__ = ['FRACTIONS', 'KERNEL_POWERS', 'CANDIDATE_COUNT', 'MAX_BLOCK_COUNT', 'compute_dense_weights', 'fit_posterior_map',
            'encode_blocks', 'weight_blocks']
 
-# %% ../../nbs/unambiguous/21_posterior.ipynb #bf130911
+# %% ../../nbs/unambiguous/21_posterior.ipynb #247c46f0
 from dataclasses import replace
 
 import numpy as np
@@ -17,9 +17,13 @@ from scipy.special import softmax
 from ..core.arrays import Floats, Ints
 from ..core.errors import InputError
 from ..model_selection.preprocessing import TrainingFold
-from ..solvers.block_weights import estimate_block_weights
 from ..solvers.column_products import ColumnMatrix, DenseMatrix
-from ..solvers.sparse_dense import DENSE_FRACTIONS, Background, SingleEffectSolver
+from umax_fic.solvers.sparse_dense import (
+    DENSE_FRACTIONS,
+    Background,
+    SingleEffectSolver,
+    estimate_block_weights,
+)
 
 # %% ../../nbs/unambiguous/21_posterior.ipynb #cac7ee14
 # The smallest ridge is a millionth of the mean eigenvalue, as ill-conditioned data can need.

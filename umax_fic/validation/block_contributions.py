@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['compare_feature_blocks']
 
-# %% ../../nbs/validation/28_block_contributions.ipynb #b251956b
+# %% ../../nbs/validation/28_block_contributions.ipynb #b690553d
 from typing import Any
 
 import numpy as np
@@ -15,8 +15,7 @@ from scipy.sparse import eye_array
 from scipy.special import ndtr, ndtri
 
 from ..core.arrays import Bools, Floats, Ints, normalise_rows
-from ..core.parallel import run_parallel
-from ..core.threads import limit_blas_threads
+from ..core.parallel import limit_blas_threads, run_parallel
 from ..model_selection.preprocessing import TrainingFold
 from ..model_selection.splits import Folds, to_splits
 from ..model_selection.tuning import score_grids

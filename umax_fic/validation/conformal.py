@@ -4,9 +4,10 @@
 
 # %% auto #0
 __all__ = ['COVERAGE', 'SET_SEPARATOR', 'compute_conformal_quantile', 'fit_conformal_quantiles', 'build_conformal_columns',
-           'find_covered_scans']
+           'find_covered_scans', 'is_age_column', 'fit_gap_correction', 'compute_age_gaps']
 
-# %% ../../nbs/validation/31_conformal.ipynb #d6f75c28
+# %% ../../nbs/validation/31_conformal.ipynb #c5c349a1
+import re
 from collections.abc import Sequence
 
 import numpy as np
@@ -16,7 +17,9 @@ from scipy.special import logit
 from ..core.arrays import Bools, Floats
 from ..model_selection.targets import Columns, Target
 from .clinical import MIN_PROBABILITY, get_probability_columns
+from .confounds import ConfoundModel, CovariateEffect
 
+# %% ../../nbs/validation/31_conformal.ipynb #bac873f2
 COVERAGE = 0.9
 SET_SEPARATOR = " | "
 
@@ -81,3 +84,35 @@ def find_covered_scans(scores: pd.DataFrame) -> Bools | None:
             for label, text in pairs
         ]
     )
+
+# %% ../../nbs/validation/31_conformal.ipynb #d8f813e7
+_AGE_COLUMN = "(observed age)"  # its name among the covariates of the correction
+
+
+def is_age_column(name: str) -> bool:
+    """Whether `name` has the word "age", as do `AGE_AT_SCAN` and `interviewAge`."""
+    words = re.findall(r"[A-Z]?[a-z]+|[A-Z]+(?![a-z])", name)
+    return "age" in map(str.lower, words)
+
+
+def _join_covariates(ages: Floats, confounds: pd.DataFrame | None) -> pd.DataFrame:
+    table = pd.DataFrame() if confounds is None else confounds.reset_index(drop=True)
+    return table.assign(**{_AGE_COLUMN: ages})
+
+
+def fit_gap_correction(
+    predicted: Floats, ages: Floats, confounds: pd.DataFrame | None
+) -> CovariateEffect:
+    """The expected raw gap, from out-of-fold `predicted` ages, of which some may be NaN."""
+    is_known = ~np.isnan(predicted)
+    table, gaps = _join_covariates(ages, confounds)[is_known], (predicted - ages)[is_known]
+    model = ConfoundModel.from_table(table)
+    weights = np.linalg.lstsq(model.fit_design(table), gaps - gaps.mean(), rcond=1e-8)[0]
+    return model.to_effect(weights, float(gaps.mean()))
+
+
+def compute_age_gaps(
+    correction: CovariateEffect, predicted: Floats, ages: Floats, confounds: pd.DataFrame | None
+) -> Floats:
+    """Each subject's raw gap minus the expected one; positive for a brain that looks older."""
+    return predicted - ages - correction.evaluate_table(_join_covariates(ages, confounds))

@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['NestedFits', 'list_splitters', 'count_nested_steps']
 
-# %% ../../nbs/validation/25_nested_fits.ipynb #ce939ee9
+# %% ../../nbs/validation/25_nested_fits.ipynb #2f63fcad
 from collections.abc import Mapping, Sequence
 from copy import copy
 from dataclasses import replace
@@ -14,9 +14,8 @@ from typing import Self
 import numpy as np
 
 from ..core.arrays import Ints
-from ..core.parallel import run_parallel
+from ..core.parallel import limit_blas_threads, run_parallel
 from ..core.progress import ProgressCallback
-from ..core.threads import limit_blas_threads
 from ..model_selection.splits import Folds, to_splits
 from umax_fic.model_selection.tuning import (
     LinearFit,

@@ -6,7 +6,7 @@
 __all__ = ['RESIDUAL_TOLERANCE', 'STEP_COUNT', 'MIN_GROUP_COUNT', 'LEARNING_RATE', 'ORDER_CORRELATION', 'build_null_design',
            'run_sequential_test']
 
-# %% ../../nbs/validation/24_sequential_test.ipynb #d0febb61
+# %% ../../nbs/validation/24_sequential_test.ipynb #0907348a
 from dataclasses import replace
 
 import numpy as np
@@ -15,9 +15,8 @@ from scipy.sparse import csr_array
 from scipy.special import ndtr, softmax
 
 from ..core.arrays import Floats, Ints, normalise_rows
-from ..core.parallel import run_parallel
+from ..core.parallel import limit_blas_threads, run_parallel
 from ..core.progress import ProgressCallback
-from ..core.threads import limit_blas_threads
 from ..model_selection.tuning import LinearMethod, fit_grids, score_grids
 from .cohort_arrays import CohortArrays
 from .significance import get_exchangeability_structure

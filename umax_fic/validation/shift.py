@@ -5,19 +5,149 @@
 # %% auto #0
 __all__ = ['CRITICAL_Z', 'MIN_FEATURE_SHIFT', 'MAX_FEATURE_SHIFT', 'MAX_SPREAD_RATIO', 'MAX_SUBJECT_DISTANCE', 'MIN_BATCH_SIZE',
            'MAX_TARGET_DEVIATION', 'SCORE_TOLERANCE', 'MAX_SCALE_ERROR', 'SAMPLE_SIZE', 'MAX_FACTOR_COUNT',
-           'ShiftLimits', 'Shift', 'assess_shift']
+           'ProfileDesign', 'Regression', 'CohortProfile', 'fit_profile', 'ShiftLimits', 'Shift', 'assess_shift']
 
-# %% ../../nbs/validation/35_shift.ipynb #149998bd
-from dataclasses import dataclass
-from typing import Self
+# %% ../../nbs/validation/35_shift.ipynb #f2a9ce5c
+from dataclasses import dataclass, replace
+from typing import Any, Self
 
 import numpy as np
+import pandas as pd
+from numpy.typing import NDArray
 
 from ..core.arrays import Bools, Floats, iterate_blocks
 from ..core.disclosure import MIN_EXPORT_COUNT
 from ..model_selection.targets import Target
-from .profile import CohortProfile
+from .census import Census
+from .metrics import compute_residuals
 
+# %% ../../nbs/validation/35_shift.ipynb #4771d51a
+@dataclass(frozen=True, eq=False)
+class ProfileDesign:
+    """A column for each numeric confound, whose level is "", and for each large level."""
+
+    names: NDArray[Any]
+    levels: NDArray[Any]
+    means: Floats
+    scales: Floats
+
+    @classmethod
+    def from_table(cls, confounds: pd.DataFrame | None, census: Census) -> Self:
+        """The design of the training `confounds`."""
+        rows = []
+        for name, column in () if confounds is None else confounds.items():
+            if name in census.levels:
+                counts = pd.Series(census.get_large_levels(str(name)), dtype=float)
+                shares = (counts / counts.sum()).items()
+                rows += [(name, level, p, np.sqrt(p * (1 - p))) for level, p in shares if p < 1]
+            elif name not in census.sparse_means:
+                rows.append((name, "", column.mean(), column.std()))
+        table = np.array(rows, object).reshape(-1, 4)
+        return cls(*table[:, :2].T.astype(str), *table[:, 2:].T.astype(float))
+
+    def encode_table(self, confounds: Any, row_count: int) -> Floats:
+        """The standardised columns for the `row_count` subjects in `confounds`."""
+        Z = np.empty((row_count, len(self.names)))
+        for index, (name, level) in enumerate(zip(self.names, self.levels, strict=True)):
+            column = confounds[name]
+            if level:
+                is_listed = column.astype(str).isin(self.levels[self.names == name])
+                column = np.where(is_listed, column.astype(str) == level, self.means[index])
+            Z[:, index] = column
+        return np.asarray((Z - self.means) / self.scales)
+
+# %% ../../nbs/validation/35_shift.ipynb #88c05a85
+@dataclass(frozen=True, eq=False)
+class Regression:
+    """For each column of a matrix: its `mean`, its coefficients, and the residual `scale`.
+
+    `slopes` has a row for each column of the design, and `patterns` one for each map's target.
+    """
+
+    mean: Floats
+    slopes: Floats
+    patterns: Floats
+    scale: Floats
+
+    @classmethod
+    def from_arrays(cls, X: Floats, Z: Floats, targets: Floats) -> Self:
+        """Regress `X` on the design `Z`, and on `targets` that are orthogonal to it."""
+        design = np.column_stack([np.ones(len(X)), Z, targets])
+        inverse = np.linalg.pinv(design, 1e-8)
+        df = max(len(X) - np.trace(inverse @ design), 1)
+        values = np.empty((len(inverse) + 1, X.shape[1]), np.float32)
+        for block in iterate_blocks(X.shape[1], len(X)):
+            values[:-1, block] = coefficients = inverse @ X[:, block]
+            squares = np.sum((X[:, block] - design @ coefficients) ** 2, axis=0)
+            values[-1, block] = np.sqrt(squares / df)
+        values[-1] *= values[-1] > 1e-6 * np.abs(values[0])
+        return cls(values[0], values[1 : 1 + Z.shape[1]], values[1 + Z.shape[1] : -1], values[-1])
+
+    def compute_deviations(self, X: Floats, Z: Floats, columns: slice = slice(None)) -> Floats:
+        """These `columns` of `X`, minus their expected values given the design `Z`."""
+        return X[:, columns] - self.mean[columns] - Z.astype(np.float32) @ self.slopes[:, columns]
+
+    def standardise(self, values: Floats, columns: slice = slice(None)) -> Floats:
+        """`values` of these `columns` in residual standard deviations; 0 where there is none."""
+        return values / np.where(self.scale[columns] > 0, self.scale[columns], np.inf)
+
+# %% ../../nbs/validation/35_shift.ipynb #29b3b412
+@dataclass(frozen=True, eq=False)
+class CohortProfile:
+    """The regressions of a cohort of `people_count` people on its `design`."""
+
+    design: ProfileDesign
+    features: Regression
+    scores: Regression
+    targets: Regression
+    people_count: int
+
+    def compute_residuals(
+        self, X: Floats, Z: Floats, targets: Floats, columns: slice = slice(None)
+    ) -> Floats:
+        """The standardised residuals e of these `columns` of `X`."""
+        effects = self.targets.compute_deviations(targets, Z) @ self.features.patterns[:, columns]
+        deviations = self.features.compute_deviations(X, Z, columns)
+        return self.features.standardise(deviations - effects, columns)
+
+    def round_coefficients(self) -> Self:
+        """A copy whose means, slopes and patterns are rounded to two of their standard errors."""
+
+        def round_regression(model: Regression) -> Regression:
+            steps = np.where(model.scale > 0, 2 * model.scale / np.sqrt(self.people_count), np.nan)
+            target_scales = np.where(self.targets.scale > 0, self.targets.scale, 1)[:, None]
+            units = {"mean": steps, "slopes": steps}
+            units["patterns"] = steps / target_scales[: len(model.patterns)]
+            rounded = {}
+            for name, unit in units.items():
+                values = getattr(model, name)
+                rounded[name] = np.where(unit > 0, np.round(values / unit) * unit, values).astype(
+                    np.float32
+                )
+            return replace(model, **rounded)
+
+        return replace(
+            self, features=round_regression(self.features), scores=round_regression(self.scores)
+        )
+
+
+def fit_profile(
+    X: Floats, scores: Floats, targets: Floats, confounds: Any, census: Census, people_count: int
+) -> CohortProfile:
+    """The profile of the features `X`; `scores` and `targets` have a column for each map."""
+    design = ProfileDesign.from_table(confounds, census)
+    Z = design.encode_table(confounds, len(X))
+    target_model = Regression.from_arrays(targets, Z, targets[:, :0])
+    deviations = compute_residuals(targets, Z if Z.size else None)
+    features = Regression.from_arrays(X, Z, deviations)
+    assert census.feature_counts is not None and census.common_values is not None
+    if (is_rare := census.feature_counts < MIN_EXPORT_COUNT).any():
+        features = Regression(*(values * ~is_rare for values in vars(features).values()))
+        features.mean[is_rare] = census.common_values[is_rare]
+    score_model = Regression.from_arrays(scores, Z, deviations)
+    return CohortProfile(design, features, score_model, target_model, people_count)
+
+# %% ../../nbs/validation/35_shift.ipynb #4b8621e3
 CRITICAL_Z = 3.3  # a one-sided level of 0.0005 for each test
 MIN_FEATURE_SHIFT = 0.1  # in SD; a smaller one is ignored in a cohort of any size
 MAX_FEATURE_SHIFT = 1  # in SD, in the map's features; a larger one counts wherever the scores lie

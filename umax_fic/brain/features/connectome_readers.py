@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['SERIES_OPTIONS', 'Matrix', 'MAX_SCALE_RATIO', 'ConnectomeReader', 'SeriesConnectomeReader', 'build_connectome_reader']
 
-# %% ../../../nbs/brain/features/06_connectome_readers.ipynb #3754c45f
+# %% ../../../nbs/brain/features/06_connectome_readers.ipynb #9439d260
 import os
 from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
@@ -25,8 +25,9 @@ from umax_fic.brain.features.base import (
     build_new_reader,
     exclude_scans,
 )
-from .connectome import CORRELATION_MEASURES, ConnectomeSpace
-from umax_fic.brain.features.connectome_measures import (
+from umax_fic.brain.features.connectome import (
+    CORRELATION_MEASURES,
+    ConnectomeSpace,
     check_reciprocity,
     convert_matrix,
     infer_cohort_measure,
@@ -39,8 +40,7 @@ from ..series.region_names import match_regions, read_regions
 from ..series.scan import get_retained_mask
 from ..series_options import GraphSeriesOptions, SeriesOptions
 from ...core.arrays import Floats
-from ...core.errors import InputError
-from ...core.messages import format_truncated_list
+from ...core.errors import InputError, format_truncated_list
 from ...io.file_kinds import expand_paths
 from ...io.matrices import Names, read_matrix, unfold_vectors
 from ...io.spec import Guess, Problem

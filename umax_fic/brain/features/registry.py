@@ -6,7 +6,7 @@
 __all__ = ['FEATURE_SPACES', 'INPUT_PARAMETERS', 'SpaceClass', 'register_feature_space', 'load_feature_space', 'build_reader',
            'build_scoring_reader']
 
-# %% ../../../nbs/brain/features/90_registry.ipynb #83291d5e
+# %% ../../../nbs/brain/features/90_registry.ipynb #1f34dd2c
 import os
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
@@ -18,20 +18,20 @@ from numpy.typing import NDArray
 from .base import FeatureReader, FeatureSpace
 from .connectome import ConnectomeSpace
 from .connectome_readers import SERIES_OPTIONS, build_connectome_reader
-from .modalities import resolve_directory, split_modalities
-from .multimodal import MultimodalReader, MultimodalSpace, Source
-from umax_fic.brain.features.subcortex import (
+from umax_fic.brain.features.modalities import (
     SubcortexReader,
     build_structure_atlas,
     read_voxel_axis,
+    resolve_directory,
+    split_modalities,
 )
+from .multimodal import MultimodalReader, MultimodalSpace, Source
 from .surface import SurfaceReader, SurfaceSpace
 from .table import TableReader, TableSpace
 from .volume import VolumeReader, VolumeSpace
 from ..series.region_names import to_term_list
 from ...core.arrays import Floats
-from ...core.errors import ErrorCollector, InputError
-from ...core.messages import suggest_names
+from ...core.errors import ErrorCollector, InputError, suggest_names
 from ...io.atlas import read_atlas
 from ...io.file_kinds import expand_paths, get_file_kind
 from ...io.participants import read_participants

@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['PATCH_COUNT', 'SurfaceSpace', 'list_surfaces', 'SurfaceReader']
 
-# %% ../../../nbs/brain/features/04_surface.ipynb #6bd5f9c7
+# %% ../../../nbs/brain/features/04_surface.ipynb #354ba5d4
 import os
 import re
 from collections import Counter
@@ -32,11 +32,10 @@ from umax_fic.brain.features.base import (
     exclude_scans,
 )
 from ..repeats import find_duplicate_images
+from ..volume.grid import MAX_CLUSTERS, compute_cluster_threshold
 from ..volume.intensity import check_new_scales, check_training_scales
-from ..volume.regions import MAX_CLUSTERS, compute_cluster_threshold
 from ...core.arrays import Bools, Floats, Ints
-from ...core.errors import ErrorCollector, InputError
-from ...core.messages import format_truncated_list
+from ...core.errors import ErrorCollector, InputError, format_truncated_list
 from ...io.spec import Guess
 from umax_fic.io.surfaces import (
     HEMISPHERES,

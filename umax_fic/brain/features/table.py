@@ -6,7 +6,7 @@
 __all__ = ['MIN_PATTERN_SIZE', 'MAX_PATTERN_COUNT', 'MAX_PATTERN_CORRELATION', 'TableSpace', 'find_pattern_columns',
            'TableReader']
 
-# %% ../../../nbs/brain/features/02_table.ipynb #c8c7cb0c
+# %% ../../../nbs/brain/features/02_table.ipynb #d65e3839
 import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
@@ -30,8 +30,7 @@ from umax_fic.brain.features.base import (
 from .table_columns import find_zero_codes, select_columns
 from ..repeats import FALSE_DISCOVERY_RATE, find_duplicate_images
 from ...core.arrays import Bools, Floats, Ints
-from ...core.errors import InputError
-from ...core.messages import format_truncated_list
+from ...core.errors import InputError, format_truncated_list
 from ...io.feature_tables import read_feature_tables
 from ...io.spec import Problem
 from ...io.tables import normalise_name

@@ -6,7 +6,7 @@
 __all__ = ['COPY_CORRELATION', 'MIN_EVIDENT_SHARE', 'MIN_BRAIN_MEASURE_COUNT', 'MAX_RARE_ZERO_SHARE', 'select_columns',
            'find_zero_codes']
 
-# %% ../../../nbs/brain/features/07_table_columns.ipynb #6c4972cf
+# %% ../../../nbs/brain/features/07_table_columns.ipynb #582bf85f
 from collections import Counter
 from collections.abc import Sequence
 from fnmatch import fnmatchcase
@@ -16,8 +16,7 @@ import pandas as pd
 
 from .base import ReadContext
 from ...core.arrays import Bools, Floats
-from ...core.errors import InputError
-from ...core.messages import format_truncated_list
+from ...core.errors import InputError, format_truncated_list
 from ...core.names import match_name, split_words
 from ...io.feature_tables import FeatureTable
 from ...io.spec import Guess

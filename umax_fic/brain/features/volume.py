@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['Images', 'CUBE_SIDE_MM', 'VolumeSpace', 'to_image', 'ImageReader', 'VolumeReader', 'NewVolumeReader']
 
-# %% ../../../nbs/brain/features/01_volume.ipynb #b9d0c175
+# %% ../../../nbs/brain/features/01_volume.ipynb #7c4cd9c0
 import os
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
@@ -27,7 +27,7 @@ from umax_fic.brain.features.base import (
     exclude_scans,
 )
 from ..repeats import find_duplicate_images
-from ..volume.grid import Grid
+from ..volume.grid import Grid, find_adjacent_regions, find_clusters
 from ..volume.intensity import check_new_scales, check_training_scales
 from umax_fic.brain.volume.layout import (
     Layout,
@@ -36,18 +36,16 @@ from umax_fic.brain.volume.layout import (
     find_most_common_space,
     plan_layout,
 )
-from umax_fic.brain.volume.lesions import (
+from umax_fic.brain.volume.masks import (
     VOLUME_COVARIATE,
     normalise_masks,
+    read_mask,
     select_overlapping_voxels,
 )
-from ..volume.masks import read_mask
 from ..volume.matrix_builder import MatrixBuilder, read_entries
-from ..volume.regions import find_adjacent_regions, find_clusters
 from ...core.arrays import Floats, Ints
-from ...core.errors import InputError
+from ...core.errors import InputError, format_truncated_list
 from ...core.memory import check_memory
-from ...core.messages import format_truncated_list
 from ...core.names import get_names
 from ...io.atlas import Atlas, read_atlas
 from ...io.file_kinds import check_file_kind, expand_paths, get_file_kind

@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['TOO_FEW_PAIRS', 'Exclusions', 'SeriesCohort', 'read_series_cohort', 'read_series']
 
-# %% ../../../nbs/brain/series/09_series.ipynb #08bec924
+# %% ../../../nbs/brain/series/09_series.ipynb #e1f4e624
 import hashlib
 import warnings
 from collections import Counter
@@ -34,8 +34,7 @@ from .subject import Series as Series
 from .subject import build_series
 from .subject import collect_notes as collect_notes
 from ..series_options import GraphSeriesOptions
-from ...core.errors import ErrorCollector, InputError
-from ...core.messages import format_truncated_list
+from ...core.errors import ErrorCollector, InputError, format_truncated_list
 from ...core.progress import ProgressCallback
 from ...graphs.lagged_design import MIN_PAIRS
 from ...io.spec import MAX_EXCLUDED_SHARE, Guess, Problem, check_exclusions, list_problems

@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['CleanedRun', 'CleanedFile', 'clean_file']
 
-# %% ../../../nbs/brain/series/12_cleaning.ipynb #15aef023
+# %% ../../../nbs/brain/series/12_cleaning.ipynb #198b68d0
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -15,7 +15,6 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
-from .bids import find_repetition_time
 from umax_fic.brain.series.denoising import (
     apply_censor,
     censor_volumes,
@@ -27,11 +26,11 @@ from umax_fic.brain.series.denoising import (
 from .events import build_task_regressors
 from .files import SeriesFile
 from .region_names import to_term_list
+from .runs import find_repetition_time
 from .scan import Scan, count_lag_pairs, get_retained_mask
 from ..series_options import GraphSeriesOptions
 from ...core.arrays import Bools, Floats
-from ...core.errors import InputError
-from ...core.messages import format_truncated_list
+from ...core.errors import InputError, format_truncated_list
 from ...graphs.series_scale import find_spikes
 
 # %% ../../../nbs/brain/series/12_cleaning.ipynb #1e6f219d

@@ -6,7 +6,7 @@
 __all__ = ['ROLES', 'MAX_PROMPTS_PER_DAY', 'MIN_PROMPT_INTERVAL', 'MIN_RISE_SHARE', 'ColumnRoles', 'list_stated_columns',
            'list_event_columns', 'propose_roles', 'find_key_names', 'find_counters', 'resolve_columns', 'list_guesses']
 
-# %% ../../../nbs/brain/series/13_columns.ipynb #8fbe9158
+# %% ../../../nbs/brain/series/13_columns.ipynb #6286b471
 import os
 import re
 from collections.abc import Callable, Collection, Iterable, Sequence
@@ -21,8 +21,7 @@ from .cells import SeriesTable, parse_datetimes
 from .region_names import to_term_list
 from ..series_options import SeriesOptions
 from ...core.arrays import Bools, Floats
-from ...core.errors import InputError
-from ...core.messages import format_truncated_list
+from ...core.errors import InputError, format_truncated_list
 from ...core.names import match_name
 from ...graphs.lagged_design import MIN_PAIRS
 from ...io.spec import Guess

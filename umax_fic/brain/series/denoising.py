@@ -6,7 +6,7 @@
 __all__ = ['read_volume_table', 'find_outlier_volumes', 'read_flags', 'censor_volumes', 'apply_censor', 'select_confounds',
            'remove_confounds']
 
-# %% ../../../nbs/brain/series/05_denoising.ipynb #c17f37da
+# %% ../../../nbs/brain/series/05_denoising.ipynb #332c0427
 import re
 from fnmatch import fnmatchcase
 from pathlib import Path
@@ -21,8 +21,7 @@ from .scan import get_retained_mask
 from .text import read_text_series
 from ..series_options import SeriesOptions
 from ...core.arrays import Bools, Floats
-from ...core.errors import InputError
-from ...core.messages import format_truncated_list, suggest_names
+from ...core.errors import InputError, format_truncated_list, suggest_names
 from umax_fic.io.tables import (
     normalise_label,
     normalise_name,

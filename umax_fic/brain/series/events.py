@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['MAX_TR', 'MAX_LATE_EVENT_SHARE', 'convolve_events', 'build_task_regressors']
 
-# %% ../../../nbs/brain/series/14_events.ipynb #997bb090
+# %% ../../../nbs/brain/series/14_events.ipynb #9c0f8478
 import warnings
 from collections.abc import Sequence
 from contextlib import redirect_stdout
@@ -19,8 +19,7 @@ import pandas as pd
 from .denoising import read_volume_table
 from .scan import get_retained_mask
 from ...core.arrays import Floats
-from ...core.errors import InputError
-from ...core.messages import format_truncated_list
+from ...core.errors import InputError, format_truncated_list
 from umax_fic.io.tables import (
     find_column,
     has_column,

@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['SeriesFile', 'SeriesSpec', 'resolve_series']
 
-# %% ../../../nbs/brain/series/11_files.ipynb #06dfcba1
+# %% ../../../nbs/brain/series/11_files.ipynb #05fb108c
 from collections import Counter
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
@@ -13,16 +13,21 @@ from numbers import Real
 from pathlib import Path
 from typing import Any
 
-from .bids import find_bids_directory, list_bids_series
 from .columns import list_event_columns
 from .formats import SeriesReader, is_image
 from .matrix import REGIONS_BY_VOLUMES, VOLUMES_BY_REGIONS
 from .region_names import read_regions
-from .runs import group_runs, match_tables, parse_entities, to_source_list
+from umax_fic.brain.series.runs import (
+    find_bids_directory,
+    group_runs,
+    list_bids_series,
+    match_tables,
+    parse_entities,
+    to_source_list,
+)
 from .scan import Scan
 from ..series_options import GraphSeriesOptions
-from ...core.errors import ErrorCollector, InputError
-from ...core.messages import format_truncated_list
+from ...core.errors import ErrorCollector, InputError, format_truncated_list
 from ...io.atlas import read_atlas
 from ...io.spec import Guess
 from ...io.subject_matching import get_id_sort_key

@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['VOLUMES_BY_REGIONS', 'REGIONS_BY_VOLUMES', 'is_integral', 'orient_matrix', 'name_scan']
 
-# %% ../../../nbs/brain/series/18_matrix.ipynb #43f92080
+# %% ../../../nbs/brain/series/18_matrix.ipynb #a59ddd96
 import re
 from collections.abc import Collection
 from dataclasses import replace
@@ -17,7 +17,7 @@ from .scan import Scan, build_connectivity_matrix_error
 from ...core.arrays import Floats
 from ...core.errors import InputError
 from ...graphs.lagged_design import MIN_PAIRS
-from ...io.limits import check_series_size
+from ...io.file_kinds import check_series_size
 from ...io.spec import Guess
 
 VOLUMES_BY_REGIONS: Final = "volumes-by-regions"

@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['MAX_GRID_BYTES', 'SMALL_GRID_BYTES', 'read_plain_grid']
 
-# %% ../../../nbs/brain/series/10_plain_grid.ipynb #4d589e42
+# %% ../../../nbs/brain/series/10_plain_grid.ipynb #24e3106a
 import csv
 import io
 import re
@@ -20,7 +20,7 @@ from nibabel.openers import Opener
 
 from ...core.arrays import Floats
 from ...core.memory import check_memory
-from ...io.limits import check_series_size
+from ...io.file_kinds import check_series_size
 from ...io.tables import NOT_A_NUMBER, is_number, split_cells
 
 MAX_GRID_BYTES = 2**28  # bounds what is decompressed before the size of the grid is known

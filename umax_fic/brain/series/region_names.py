@@ -6,7 +6,7 @@
 __all__ = ['COLUMNS', 'CONN_NETWORKS', 'read_regions', 'name_columns', 'describe_regions', 'fill_conn_networks', 'to_term_list',
            'match_regions']
 
-# %% ../../../nbs/brain/series/06_region_names.ipynb #f969f736
+# %% ../../../nbs/brain/series/06_region_names.ipynb #b45924be
 from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
 from fnmatch import fnmatchcase
@@ -15,8 +15,7 @@ from itertools import product
 import pandas as pd
 
 from .scan import Scan
-from ...core.errors import ErrorCollector, InputError
-from ...core.messages import format_truncated_list, suggest_names
+from ...core.errors import ErrorCollector, InputError, format_truncated_list, suggest_names
 from ...io.labels import disambiguate_names
 from umax_fic.io.tables import (
     TableSource,

@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['Series', 'build_series', 'collect_notes']
 
-# %% ../../../nbs/brain/series/20_subject.ipynb #e0715c29
+# %% ../../../nbs/brain/series/20_subject.ipynb #862f78d2
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
@@ -14,8 +14,7 @@ import pandas as pd
 
 from .cleaning import CleanedFile
 from .scan import count_lag_pairs, get_retained_mask
-from ...core.errors import InputError
-from ...core.messages import format_truncated_list
+from ...core.errors import InputError, format_truncated_list
 from ...graphs.series_scale import check_run_scales
 from ...io.subject_matching import get_id_sort_key
 

@@ -6,7 +6,7 @@
 __all__ = ['SAMPLE_SIZE', 'BRAIN_VOLUME_MM3', 'find_most_common_space', 'check_spaces', 'estimate_memory', 'Layout',
            'plan_layout']
 
-# %% ../../../nbs/brain/volume/03_layout.ipynb #a1517f30
+# %% ../../../nbs/brain/volume/03_layout.ipynb #143412c7
 import os
 import re
 from collections.abc import Sequence
@@ -21,10 +21,9 @@ from .grid import is_zero_background, require_binary
 from .masks import find_foreground_value, read_mask
 from .matrix_builder import read_entries
 from ...core.arrays import Bools, Floats
-from ...core.errors import InputError
+from ...core.errors import InputError, format_truncated_list
 from ...core.memory import check_memory
-from ...core.messages import format_truncated_list
-from ...io.limits import MAX_GRID_VOXELS
+from ...io.file_kinds import MAX_GRID_VOXELS
 from ...io.nifti import Image, Space
 from ...io.resampling import MIN_COVERAGE, Resampler, build_isotropic_space
 

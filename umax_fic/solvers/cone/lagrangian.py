@@ -5,9 +5,9 @@
 # %% auto #0
 __all__ = ['TINY', 'HUGE', 'EPSILON', 'BOUND_SIGNS', 'INITIAL_PENALTY', 'MAX_UNDERSHOOT', 'MAX_OVERSHOOT', 'MIN_SECANT',
            'MAX_SECANT', 'MAX_LINE_SEARCH_TRIALS', 'MAX_STEP', 'TRUST_RADIUS', 'MIN_TRUST_NORM', 'DAMPING_FACTOR',
-           'JITTERS', 'CANCELLATION_THRESHOLD', 'search_line', 'LagrangianState', 'Lagrangian']
+           'JITTERS', 'CANCELLATION_THRESHOLD', 'apply_proximal_step', 'search_line', 'LagrangianState', 'Lagrangian']
 
-# %% ../../../nbs/solvers/cone/02_lagrangian.ipynb #e83cb86a
+# %% ../../../nbs/solvers/cone/02_lagrangian.ipynb #8d6ab259
 import math
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -18,8 +18,47 @@ from ...core.arrays import Bools, Floats, Ints
 from ...core.errors import ConvergenceError
 from ..column_products import ColumnMatrix, GramUpdater
 from .newton_system import solve_newton_system
-from .proximal import apply_proximal_step
+from ..jit import compile_kernel
 
+# %% ../../../nbs/solvers/cone/02_lagrangian.ipynb #44957373
+@compile_kernel(inline="always")
+def _solve_coordinate(
+    anchor: float, low1: float, low2: float, high1: float, high2: float, sigma: float
+) -> float:
+    """Return c_j. `low1` is sigma times the tighter lower bound, `low2` times the sum of both."""
+    w1, w2, w3, w4 = 1 / (1 + sigma), 1 / (1 + 2 * sigma), 1 / (1 + 3 * sigma), 1 / (1 + 4 * sigma)
+    sum1, sum2 = anchor + low1, anchor + low2
+    return max(
+        min(anchor, (anchor + high1) * w1, (anchor + high2) * w2),
+        min(sum1 * w1, (sum1 + high1) * w2, (sum1 + high2) * w3),
+        min(sum2 * w2, (sum2 + high1) * w3, (sum2 + high2) * w4),
+    )
+
+# %% ../../../nbs/solvers/cone/02_lagrangian.ipynb #611125c0
+@compile_kernel(fastmath=True, nogil=True, error_model="numpy")
+def apply_proximal_step(
+    anchor: Floats, eta: float, optimize_c: bool, sigma: float, mu: Floats,
+    bounds: Floats, dp: Floats, dlam: Floats, step: float, c: Floats, out: Floats,
+) -> float:  # fmt: skip
+    """Write `c`, and each side's upper and lower multipliers to `out`. Return the slope."""
+    d0, d1, slope = dlam[0], dlam[1], 0.0
+    for j in range(len(anchor)):
+        high0 = sigma * (bounds[0, j] + step * (dp[0, j] + d0)) - mu[0, j]
+        low0 = sigma * (bounds[1, j] + step * (dp[0, j] - d0)) + mu[1, j]
+        high1 = sigma * (bounds[2, j] + step * (dp[1, j] + d1)) - mu[2, j]
+        low1 = sigma * (bounds[3, j] + step * (dp[1, j] - d1)) + mu[3, j]
+        low, low2, high, high2 = max(low0, low1), low0 + low1, min(high0, high1), high0 + high1
+        positive = _solve_coordinate(anchor[j] - eta, low, low2, high, high2, sigma)
+        negative = _solve_coordinate(anchor[j] + eta, low, low2, high, high2, sigma)
+        c[j] = value = max(positive, 0.0) + min(negative, 0.0) if optimize_c else anchor[j]
+        upper0, lower0 = max(sigma * value - high0, 0.0), max(low0 - sigma * value, 0.0)
+        upper1, lower1 = max(sigma * value - high1, 0.0), max(low1 - sigma * value, 0.0)
+        out[0, j], out[1, j], out[2, j], out[3, j] = upper0, lower0, upper1, lower1
+        slope -= (upper0 - lower0) * dp[0, j] + (upper0 + lower0) * d0
+        slope -= (upper1 - lower1) * dp[1, j] + (upper1 + lower1) * d1
+    return slope
+
+# %% ../../../nbs/solvers/cone/02_lagrangian.ipynb #a3ea361e
 TINY, HUGE = 1e-100, 1e100  # substitutes for 0 and infinity whose squares are finite and non-zero
 EPSILON = 1e-15  # the rounding error of z, whose norm is about one
 BOUND_SIGNS = np.array([1.0, -1.0, 1.0, -1.0])  # the upper and the lower bound of each side

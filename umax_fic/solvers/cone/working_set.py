@@ -10,7 +10,7 @@ __all__ = ['ROUNDING_SLACK', 'MAX_WORKING_FRACTION', 'MAX_PADDING', 'SCALE_COLUM
            'STABLE_T_CHANGE', 'WARM_PENALTY', 'MAX_PENALTY', 'MIN_Z_NORM', 'MAX_Z_NORM', 'update_working_set',
            'expand_working_set_values', 'initialize_state', 'ConeProblem', 'solve_cone_problem']
 
-# %% ../../../nbs/solvers/cone/03_working_set.ipynb #fd435b5b
+# %% ../../../nbs/solvers/cone/03_working_set.ipynb #6bc4c25d
 import math
 from abc import ABC, abstractmethod
 
@@ -18,7 +18,7 @@ import numpy as np
 
 from ...core.arrays import Floats
 from ...core.errors import ConvergenceError
-from ...core.threads import limit_blas_threads
+from ...core.parallel import limit_blas_threads
 from ..column_products import ColumnMatrix
 from .lagrangian import TINY, Lagrangian
 

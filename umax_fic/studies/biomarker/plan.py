@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['BiomarkerPlan', 'check_cohort', 'plan_biomarker_study', 'build_problem_arrays']
 
-# %% ../../../nbs/studies/biomarker/01_plan.ipynb #f70c9fcd
+# %% ../../../nbs/studies/biomarker/01_plan.ipynb #44d92ba5
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -15,9 +15,8 @@ from ...brain.changes import build_feature_transformers
 from ...brain.cohort import Cohort, CohortPlan, plan_cohort
 from ...brain.features.registry import build_reader
 from ...brain.subjects import Subjects
-from ...core.errors import InputError
+from ...core.errors import InputError, format_truncated_list
 from ...core.memory import check_memory
-from ...core.messages import format_truncated_list
 from ...io.spec import Guess
 from ...model_selection.splits import Folds
 from .config import BiomarkerConfig
