@@ -13,6 +13,7 @@ if ! command -v quarto >/dev/null; then
     build=(micromamba run -n quarto "${build[@]}")
 fi
 
+export GHCRTS=-A64m # Pandoc collects garbage less often with a larger allocation area.
 rm -rf _proc # nbdev's cache keeps deleted pages, and misses changed docstrings.
 "${build[@]}"
 uv run python scripts/check_site.py _docs

@@ -1,4 +1,4 @@
-"""The sidebar lists every page once, and the site check detects the faults that it claims to."""
+"""The sidebars list every page once, and the site check detects the faults that it claims to."""
 
 import json
 import re
@@ -20,7 +20,8 @@ PAGES = sorted(
         if ".ipynb_checkpoints" not in path.parts
     }
 )
-SIDEBAR = yaml.safe_load((ROOT / "_quarto.yml").read_text())["website"]["sidebar"]["contents"]
+WEBSITE = yaml.safe_load((ROOT / "_quarto.yml").read_text())["website"]
+SIDEBARS = WEBSITE["sidebar"]
 
 
 def list_pages(entry, pages):
@@ -36,19 +37,26 @@ def list_pages(entry, pages):
 
 
 def test_sidebar_lists_every_page_once():
-    counts = Counter(list_pages(SIDEBAR, PAGES))
+    counts = Counter(list_pages(SIDEBARS, PAGES))
     assert len(PAGES) > 100 and not {page: counts[page] for page in PAGES if counts[page] != 1}
+
+
+def test_navigation_bar_links_to_every_sidebar():
+    items = [item for entry in WEBSITE["navbar"]["left"] for item in entry.get("menu", [entry])]
+    for item, sidebar in zip(items, SIDEBARS, strict=True):
+        assert item["text"] == sidebar["title"] and item["href"] in list_pages(sidebar, PAGES)
 
 
 def test_new_notebook_is_listed_unless_its_directory_is_new():
     directories = {Path(page).parent.as_posix() for page in PAGES if page.endswith(".ipynb")}
     expected = [f"{directory}/99_new.ipynb" for directory in directories - {"."}]
-    assert sorted(list_pages(SIDEBAR, [*expected, "unlisted/00_new.ipynb"])) == sorted(expected)
+    assert sorted(list_pages(SIDEBARS, [*expected, "unlisted/00_new.ipynb"])) == sorted(expected)
 
 
 CHAPTERS = [
     page
-    for entry in SIDEBAR
+    for sidebar in SIDEBARS
+    for entry in sidebar["contents"]
     if isinstance(entry, dict) and re.match(r"[IVX]+\. ", entry["section"])
     for page in list_pages(entry, PAGES)
 ]
