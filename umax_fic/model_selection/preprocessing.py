@@ -6,7 +6,7 @@
 __all__ = ['MAX_SCALED_DEVIATION', 'RARE_VARIANCE_FACTOR', 'TILE_SIZE', 'ROUNDING_ERROR', 'MAX_DENSITY', 'DENSITY_SAMPLE_SIZE',
            'iterate_transformed_blocks', 'standardise_target', 'TrainingFold', 'build_training_fold']
 
-# %% ../../nbs/model_selection/02_preprocessing.ipynb #b197d709
+# %% ../../nbs/model_selection/02_preprocessing.ipynb #ca10d0a2
 from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 from functools import cached_property
@@ -21,6 +21,7 @@ from ..core.arrays import Floats, Ints, iterate_blocks, normalise_rows
 from ..core.errors import InputError
 from .transformers import DESIGN_TOLERANCE, Residualiser
 from ..solvers.column_products import ColumnMatrix, DenseMatrix
+from ..solvers.compression import RowCompression
 from ..solvers.jit import compile_kernel
 from ..solvers.sparse_matrix import SparseMatrix
 from ..solvers.spectra import MIN_FLOAT32_RATIO
@@ -115,12 +116,12 @@ def _fit_transformer(
     A[:, np.ptp(A, axis=0) <= rounding_error] = 0
     return fitted
 
-# %% ../../nbs/model_selection/02_preprocessing.ipynb #0e50a5a0
+# %% ../../nbs/model_selection/02_preprocessing.ipynb #c69cbfff
 MAX_DENSITY = 0.1  # above it, the sparse Gram matrix costs more than the dense one
 DENSITY_SAMPLE_SIZE = 16  # rows
 
 
-def _compress_rows(X: Floats, rows: Ints) -> csc_array | None:
+def _to_sparse_rows(X: Floats, rows: Ints) -> csc_array | None:
     """`X[rows]` in single precision, if the sparse form suits it."""
     sample = X[rows[:: 1 + len(rows) // DENSITY_SAMPLE_SIZE]]
     if len(rows) > X.shape[1] or np.mean(sample != 0) > MAX_DENSITY:
@@ -146,7 +147,7 @@ def _scale_matrix(raw: Floats | csc_array, basis: Floats, factors: Floats) -> Co
     raw.data *= np.repeat(factors, np.diff(raw.indptr))
     return SparseMatrix(raw, orth(np.column_stack([np.ones(len(basis)), basis])))
 
-# %% ../../nbs/model_selection/02_preprocessing.ipynb #1c7b540f
+# %% ../../nbs/model_selection/02_preprocessing.ipynb #398d8b9a
 def standardise_target(y: Floats) -> Floats:
     """`y` with mean 0 and variance 1, or zero if it is constant."""
     b = np.asarray(y, float)
@@ -181,7 +182,30 @@ class TrainingFold:
     def largest_penalty(self) -> float:
         """The penalty from which the lasso is zero; 0 if no voxel covaries with the target."""
         largest = float(np.abs(self.covariance).max())
-        return largest if largest > 1e-5 * len(self.b) else 0.0
+        return largest if largest > 1e-5 * self.matrix.subject_count else 0.0
+
+    @property
+    def is_tall(self) -> bool:
+        """Whether `compress_rows` would remove rows of `matrix`."""
+        return self.matrix.shape[0] > self.matrix.shape[1] + 1
+
+    @cached_property
+    def compression(self) -> RowCompression:
+        """The compression of a tall `matrix`."""
+        return RowCompression(self.matrix)
+
+    def compress_rows(self, compression: RowCompression) -> Self:
+        """The fold with the same least-squares problems, on the rows of `compression`."""
+        return replace(self, matrix=compression.matrix, b=compression.compress_target(self.b))
+
+    @cached_property
+    def _compressed_fold(self) -> Self:
+        return self.compress_rows(self.compression)
+
+    @property
+    def compressed(self) -> Self:
+        """The fold that solvers use: one with at most n + 1 rows, which need not be subjects."""
+        return self._compressed_fold if self.is_tall else self
 
     def combine_subjects(self, weights: Floats) -> Floats:
         """The map `A'y`, up to its scale, for each row `y` of `weights`."""
@@ -199,9 +223,12 @@ class TrainingFold:
 
     def replace_target(self, y: Floats) -> Self:
         """The fold with another target; what was computed from `matrix` alone is kept."""
-        return replace(self, b=standardise_target(y))
+        fold = replace(self, b=standardise_target(y))
+        if "compression" in vars(self):
+            vars(fold)["compression"] = self.compression
+        return fold
 
-# %% ../../nbs/model_selection/02_preprocessing.ipynb #5ff7b1af
+# %% ../../nbs/model_selection/02_preprocessing.ipynb #989bda55
 def build_training_fold(
     X: Floats,
     y: Floats,
@@ -218,7 +245,7 @@ def build_training_fold(
     rows = np.arange(len(X)) if rows is None else rows
     is_linear = transformer is None or isinstance(transformer, Residualiser)
     origin, basis = np.zeros(X.shape[1]), np.empty((len(rows), 0))
-    raw: Any = _compress_rows(X, rows) if is_linear else None
+    raw: Any = _to_sparse_rows(X, rows) if is_linear else None
     if raw is None:
         raw = np.empty((len(rows), X.shape[1]), np.float32, order="F")
         if is_linear:

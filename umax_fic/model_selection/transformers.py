@@ -13,7 +13,7 @@ import numpy as np
 
 from ..core.arrays import Floats, Ints
 
-# %% ../../nbs/model_selection/07_transformers.ipynb #b4f20fc0
+# %% ../../nbs/model_selection/07_transformers.ipynb #33f388fd
 class FeatureTransformer(ABC):
     """A step that keeps the number of columns. Fitted attributes are arrays that end in "_"."""
 
@@ -45,7 +45,11 @@ class MeanImputer(FeatureTransformer):
     """Fill each missing value with its column's training mean."""
 
     def fit(self, X: Floats, y: Floats, confounds: Any, groups: Ints) -> Self:
-        self.mean_ = np.nansum(X, 0, float) / np.isfinite(X).sum(0).clip(1)
+        self.mean_ = X.mean(0, float)
+        is_incomplete = np.isnan(self.mean_)
+        incomplete = X[:, is_incomplete]
+        counts = np.isfinite(incomplete).sum(0).clip(1)
+        self.mean_[is_incomplete] = np.nansum(incomplete, 0, float) / counts
         return self
 
     def transform(self, X: Floats, confounds: Any) -> Floats:

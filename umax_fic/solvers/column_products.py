@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['GRAM_BLOCK_SIZE', 'ColumnMatrix', 'DenseMatrix', 'to_column_matrix', 'GramUpdater']
 
-# %% ../../nbs/solvers/01_column_products.ipynb #e4779753
+# %% ../../nbs/solvers/01_column_products.ipynb #0d1c38b8
 from abc import ABC, abstractmethod
 from functools import cached_property
 
@@ -13,22 +13,26 @@ import numpy as np
 from scipy.linalg import blas
 from scipy.sparse import csr_array
 
-from ..core.arrays import Floats, Ints
+from ..core.arrays import Floats, Ints, iterate_blocks
 from .jit import compile_kernel
 from umax_fic.solvers.spectra import (
     FLOAT64_RANK_TOLERANCE,
     Spectrum,
+    compute_float32_spectrum,
     compute_spectrum,
-    is_ill_conditioned,
 )
 
 GRAM_BLOCK_SIZE = 512  # columns per rank-k update, so that a block stays in the CPU cache
 
-# %% ../../nbs/solvers/01_column_products.ipynb #54494ae0
+# %% ../../nbs/solvers/01_column_products.ipynb #ecca0310
 class ColumnMatrix(ABC):
-    """A data matrix A of `shape` (m, n), accessed by columns."""
+    """A data matrix A of `shape` (m, n), accessed by columns.
+
+    `subject_count` is m, unless the rows are a compressed form of more subjects.
+    """
 
     shape: tuple[int, int]
+    subject_count: int
 
     @abstractmethod
     def to_array(self) -> Floats:
@@ -76,24 +80,27 @@ class ColumnMatrix(ABC):
     def gram(self) -> Floats:
         return self.compute_gram()
 
+    def compute_float64_gram(self) -> Floats:
+        """Return the lower triangle of `gram`, computed in double precision."""
+        lower = np.zeros((min(self.shape),) * 2, order="F")
+        if self.is_wide:
+            self.add_outer_products(lower, np.arange(self.shape[1]), 1.0)
+        else:
+            for span in iterate_blocks(*self.shape, 2**21):
+                rows = np.asfortranarray(self.to_array()[span], float)
+                blas.dsyrk(1.0, rows, 1.0, lower, trans=1, lower=1, overwrite_c=1)
+        return lower
+
+    def decompose_gram(self, use_float64: bool = False) -> Spectrum:
+        """Return the nonzero eigenpairs of `gram`, in double precision if they need it."""
+        spectrum = None if use_float64 else compute_float32_spectrum(self.gram)
+        return spectrum or compute_spectrum(self.compute_float64_gram(), FLOAT64_RANK_TOLERANCE)
+
     @cached_property
     def spectrum(self) -> Spectrum:
         """The nonzero eigenvalues of `A A'`, largest first, and its eigenvectors as columns."""
-        values, vectors = compute_spectrum(self.gram)
-        if is_ill_conditioned(values, len(self.gram)):
-            return self._compute_float64_spectrum()
-        if not self.is_wide:
-            vectors = self.compute_scores(vectors.T).T / np.sqrt(values)
-        return values, vectors
-
-    def _compute_float64_spectrum(self) -> Spectrum:
-        columns = np.arange(self.shape[1])
-        if self.is_wide:
-            self.add_outer_products(lower := np.zeros(self.gram.shape, order="F"), columns, 1.0)
-            return compute_spectrum(lower, FLOAT64_RANK_TOLERANCE)
-        At = self.get_columns(columns)
-        values, vectors = compute_spectrum(At @ At.T, FLOAT64_RANK_TOLERANCE)
-        return values, At.T @ (vectors / np.sqrt(values))
+        values, vectors = self.decompose_gram()
+        return values, vectors if self.is_wide else self.to_array() @ (vectors / np.sqrt(values))
 
 # %% ../../nbs/solvers/01_column_products.ipynb #578f3adb
 @compile_kernel(fastmath=True, nogil=True)
@@ -137,13 +144,14 @@ def _accumulate_atoms(At: Floats, offsets: Ints, atoms: Ints, weights: Floats, o
             for i in range(len(column)):
                 total[i] += weight * column[i]
 
-# %% ../../nbs/solvers/01_column_products.ipynb #1607bc06
+# %% ../../nbs/solvers/01_column_products.ipynb #2eeb77e8
 class DenseMatrix(ColumnMatrix):
     """An array, which is not copied if it is in Fortran order and in single or double precision."""
 
-    def __init__(self, A: Floats) -> None:
+    def __init__(self, A: Floats, subject_count: int | None = None) -> None:
         self.At = np.ascontiguousarray(A.T, np.float32 if A.dtype == np.float32 else float)
         self.shape = self.At.shape[1], len(self.At)
+        self.subject_count = subject_count or self.shape[0]
 
     def to_array(self) -> Floats:
         return self.At.T
@@ -172,7 +180,7 @@ class DenseMatrix(ColumnMatrix):
     def multiply_dictionary(self, dictionary: csr_array) -> ColumnMatrix:
         At = np.zeros((dictionary.shape[1], self.shape[0]), np.float32)
         _accumulate_atoms(self.At, dictionary.indptr, dictionary.indices, dictionary.data, At)
-        return DenseMatrix(At.T)
+        return DenseMatrix(At.T, self.subject_count)
 
     def compute_gram(self) -> Floats:
         return np.asarray(self.At.T @ self.At if self.is_wide else self.At @ self.At.T)

@@ -5,16 +5,17 @@
 # %% auto #0
 __all__ = ['MAX_PRIMAL_FRACTION', 'INITIAL_MU', 'MU_DECAY', 'MIN_MU', 'SCALE_SAMPLE_SIZE', 'ARMIJO_FRACTION', 'MAX_HALVINGS',
            'GAP_ROUNDING', 'DUAL_ROUNDING', 'MIN_WORKING_SIZE', 'SIZE_PER_ACTIVE', 'WORKING_GROWTH', 'MAX_NEWTON_STEPS',
-           'MAX_SCANS', 'soft_threshold', 'ElasticNetSolution', 'solve_elastic_net_path', 'solve_lasso_path']
+           'MAX_SCANS', 'soft_threshold', 'ElasticNetSolution', 'compute_relative_gap', 'solve_elastic_net_path',
+           'solve_lasso_path']
 
-# %% ../../nbs/solvers/10_elastic_net.ipynb #707da81c
+# %% ../../nbs/solvers/10_elastic_net.ipynb #e33f7e22
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike
-from scipy.linalg import cho_factor, cho_solve
+from scipy.linalg import lapack
 
 from ..core.arrays import Floats, Ints, fill_upper_triangle
 from ..core.errors import ConvergenceError, InputError
@@ -35,7 +36,7 @@ def soft_threshold(values: Floats, threshold: float) -> Floats:
     """Return `sign(values) * max(|values| - threshold, 0)`."""
     return np.asarray(values - values.clip(-threshold, threshold))
 
-# %% ../../nbs/solvers/10_elastic_net.ipynb #fd12f4dc
+# %% ../../nbs/solvers/10_elastic_net.ipynb #1b8ad363
 @dataclass(frozen=True)
 class ElasticNetSolution:
     """Weights `x`, and a residual `y` that proves an optimum of at least (1 - gap) * objective."""
@@ -46,7 +47,7 @@ class ElasticNetSolution:
     gap: float
 
 
-def _compute_gap(objective: float, d: float, c: Floats, l1: float, l2: float) -> float:
+def compute_relative_gap(objective: float, d: float, c: Floats, l1: float, l2: float) -> float:
     """Return the relative duality gap, given the correlations `c = A'y`."""
     max_correlation, excess = np.abs(c).max(), soft_threshold(c, l1)
     bound = d if max_correlation <= l1 else d * l1 / max_correlation
@@ -54,17 +55,21 @@ def _compute_gap(objective: float, d: float, c: Floats, l1: float, l2: float) ->
         bound = max(bound, d - float(excess @ excess) / (2 * l2))
     return float(max(objective - bound, 0) / objective) if objective > 0 else 0.0
 
-# %% ../../nbs/solvers/10_elastic_net.ipynb #42a00c22
+# %% ../../nbs/solvers/10_elastic_net.ipynb #13fda744
 def _solve_ridge_system(gram: Floats, ridge: float, rhs: Floats) -> Floats:
     shifted = np.array(gram.T, order="F")
     np.fill_diagonal(shifted, gram.diagonal() + ridge)
-    factor = cho_factor(shifted, lower=True, overwrite_a=True, check_finite=False)
-    return np.asarray(cho_solve(factor, rhs, check_finite=False))
+    _, solution, status = lapack.dposv(shifted, rhs, lower=1, overwrite_a=1)
+    if status:
+        raise ConvergenceError(f"The elastic net's Newton system is singular at {ridge = :g}.")
+    return np.asarray(solution)
 
 
 def _compute_newton_step(
     updater: GramUpdater, loss: Loss, y: Floats, error: Floats, active: Ints, ridge: float
 ) -> Floats:
+    if not len(active):
+        return error
     rhs = loss.whiten_rows(y, error)
     if len(active) < MAX_PRIMAL_FRACTION * len(y):
         B = loss.whiten_rows(y, rows := updater.matrix.get_columns(active))
@@ -72,7 +77,7 @@ def _compute_newton_step(
     KR = loss.whiten_rows(y, fill_upper_triangle(updater.update_gram(active)))
     return error - KR @ _solve_ridge_system(loss.whiten_rows(y, KR.T), ridge, rhs)
 
-# %% ../../nbs/solvers/10_elastic_net.ipynb #862ba25b
+# %% ../../nbs/solvers/10_elastic_net.ipynb #bd3ad666
 class _Iterate(NamedTuple):
     z: Floats
     y: Floats
@@ -103,7 +108,7 @@ def _solve_working_set(
         fitted = A.accumulate_columns(columns, x := point.x)
         value = loss.evaluate_predictions(fitted)[0]
         objective = value + l1 * float(np.abs(x).sum()) + l2 * float(x @ x) / 2
-        if _compute_gap(objective, point.d, point.c, l1, l2) <= tol:
+        if compute_relative_gap(objective, point.d, point.c, l1, l2) <= tol:
             return point, objective
         inner_gap = value + point.y @ fitted - point.d
         if mu > 0 and inner_gap <= mu * np.sum((x - x0) ** 2) / 2 + GAP_ROUNDING * objective:
@@ -122,7 +127,7 @@ def _solve_working_set(
                 break
     raise ConvergenceError(f"Newton's method did not reach a gap of {tol:g} at l1 = {l1:g}.")
 
-# %% ../../nbs/solvers/10_elastic_net.ipynb #fa88619f
+# %% ../../nbs/solvers/10_elastic_net.ipynb #6c02adaf
 def _check_inputs(A: Floats | ColumnMatrix, b: Floats, l1s: ArrayLike, l2s: ArrayLike) -> Floats:
     """Return the (l1, l2) pairs."""
     pairs = np.column_stack(np.broadcast_arrays(l1s, l2s)).astype(float)
@@ -136,20 +141,28 @@ def _check_inputs(A: Floats | ColumnMatrix, b: Floats, l1s: ArrayLike, l2s: Arra
 
 
 def solve_elastic_net_path(
-    A: Floats | ColumnMatrix, loss: Loss, l1s: ArrayLike, l2s: ArrayLike, *, tol: float = 1e-6
+    A: Floats | ColumnMatrix,
+    loss: Loss,
+    l1s: ArrayLike,
+    l2s: ArrayLike,
+    *,
+    tol: float = 1e-6,
+    start: Floats | None = None,
 ) -> Iterator[ElasticNetSolution]:
     """Minimise `loss(A x) + l1 |x|_1 + l2 |x|^2 / 2` to a relative gap of `tol`, for each pair.
 
     `l1s` and `l2s` are broadcast together; decreasing penalties are fastest. `A`, of shape (m, n)
     and in single or double precision, is not copied if it is in Fortran order.
+    `start` (n,) is a guess at the first solution.
     """
     pairs, A = _check_inputs(A, loss.b, l1s, l2s), to_column_matrix(A)
     updater, all_columns, x = GramUpdater(A), np.arange(n := A.shape[1]), np.zeros(A.shape[1])
-    z: Floats = np.zeros(A.shape[0])
+    x = x if start is None else start
+    z = A.accumulate_columns(all_columns, x)
     c = A.correlate_columns(all_columns, y := loss.evaluate_predictions(z)[1])
     if not np.isfinite(c.sum()):
         raise InputError("A contains NaN or infinity: drop or impute those columns.")
-    previous_l1 = float(np.abs(c).max())
+    previous_l1 = float(np.abs(c).max()) if start is None else 0.0
     for l1, l2 in pairs.tolist():
         if 0 < l1 < previous_l1:
             z = loss.invert_residual(y * l1 / previous_l1)
@@ -162,7 +175,7 @@ def solve_elastic_net_path(
             x, y, z = np.zeros(n), point.y, point.z
             x[columns] = point.x
             c = A.correlate_columns(all_columns, y)
-            if (gap := _compute_gap(P, point.d, c, l1, l2)) <= tol:
+            if (gap := compute_relative_gap(P, point.d, c, l1, l2)) <= tol:
                 break
         else:
             raise ConvergenceError(f"The gap is {gap:.1e}, above tol = {tol:g}, at l1 = {l1:g}.")

@@ -5,12 +5,13 @@
 # %% auto #0
 __all__ = ['MAX_INTERCEPT_STEPS', 'INTERCEPT_TOL', 'MIN_PROBABILITY', 'MAX_PROBABILITY', 'Loss', 'SquaredLoss', 'LogisticLoss']
 
-# %% ../../nbs/solvers/00_losses.ipynb #e2a5c6bf
+# %% ../../nbs/solvers/00_losses.ipynb #b4f40de1
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Protocol
 
 import numpy as np
-from scipy.special import expit, logit
+from scipy.special import logit
 
 from ..core.arrays import Floats
 
@@ -50,31 +51,41 @@ class SquaredLoss:
     def whiten_rows(self, y: Floats, rows: Floats) -> Floats:
         return rows
 
-# %% ../../nbs/solvers/00_losses.ipynb #f27c7ab8
+# %% ../../nbs/solvers/00_losses.ipynb #525b392d
 @dataclass(frozen=True)
 class LogisticLoss:
     """The logistic loss at its optimal intercept, for a target `b` that contains both 0 and 1."""
 
     b: Floats
 
+    @cached_property
+    def _label_sum(self) -> float:
+        return float(self.b.sum())
+
+    @cached_property
+    def _prior(self) -> float:
+        return float(logit(self.b.mean()))
+
     def fit_intercept(self, z: Floats) -> float:
         """Return the intercept at which the mean probability equals the mean of `b`."""
-        prior = float(logit(self.b.mean()))
-        low, high, shift = prior - z.max(), prior - z.min(), prior - z.mean()
+        prior, label_sum = self._prior, self._label_sum
+        low, high, shift = prior - z.max(), prior - z.min(), prior - z.sum() / len(z)
         for _ in range(MAX_INTERCEPT_STEPS):  # Newton's method, safeguarded by bisection
-            p = expit(z + shift)
-            excess = (p - self.b).sum()
+            t = np.tanh((z + shift) / 2)  # 2p - 1; faster than the logistic function
+            excess = (len(z) + t.sum()) / 2 - label_sum
             if abs(excess) < INTERCEPT_TOL * len(z):
                 break
             low, high = (low, shift) if excess > 0 else (shift, high)
-            shift -= excess / (p @ (1 - p) + MIN_PROBABILITY)
+            shift -= excess / (max(len(z) - t @ t, 0) / 4 + MIN_PROBABILITY)
             shift = shift if low <= shift <= high else (low + high) / 2
         return float(shift)
 
     def evaluate_predictions(self, z: Floats) -> tuple[float, Floats]:
         sign = 2 * self.b - 1
         margin = sign * (z + self.fit_intercept(z))
-        return float(np.logaddexp(0, -margin).sum()), sign * expit(-margin)
+        odds = np.exp(-np.abs(margin))  # of the less probable class, so that nothing overflows
+        value = np.log1p(odds).sum() - np.minimum(margin, 0).sum()
+        return float(value), sign * np.where(margin > 0, odds, 1) / (1 + odds)
 
     def invert_residual(self, y: Floats) -> Floats:
         return np.asarray((1 - 2 * self.b) * logit(abs(y).clip(MIN_PROBABILITY, MAX_PROBABILITY)))

@@ -19,7 +19,7 @@ from scipy.special import expit, logsumexp, softmax
 from ..core.arrays import Floats, Ints, iterate_blocks
 from .column_products import ColumnMatrix
 
-# %% ../../nbs/solvers/11_sparse_dense.ipynb #97e83315
+# %% ../../nbs/solvers/11_sparse_dense.ipynb #12dd0132
 # Uniform, with a tail towards 1 for signals in the small eigenvalues of an ill-conditioned matrix.
 DENSE_FRACTIONS = np.array([*np.linspace(0.025, 0.975, 20), 0.99, 0.997, 0.999, 0.9999])
 
@@ -42,9 +42,9 @@ class Background:
         degrees_of_freedom: int | None = None,
     ) -> Self:
         """The background of the centred, nonzero `matrix`, from its cached spectrum."""
-        (values, vectors), row_count = matrix.spectrum, matrix.shape[0]
+        (values, vectors), row_count = matrix.spectrum, matrix.subject_count
         if degrees_of_freedom is None:
-            has_high_rank = matrix.is_wide and 2 * len(values) > row_count
+            has_high_rank = row_count <= matrix.shape[1] and 2 * len(values) > row_count
             degrees_of_freedom = len(values) if has_high_rank else row_count - 1
         scale = float(values.sum()) / degrees_of_freedom
         return cls(fractions, values / scale, vectors, scale, degrees_of_freedom)
@@ -135,7 +135,7 @@ class _EffectPrior:
         divergence = expected_fit - np.logaddexp(0, log_bayes_factor) + np.log(2)
         return _Effect(probabilities, coefficients, second_moments, log_bayes_factor, divergence)
 
-# %% ../../nbs/solvers/11_sparse_dense.ipynb #c8a1230e
+# %% ../../nbs/solvers/11_sparse_dense.ipynb #edb8ac6b
 MAX_EFFECT_COUNT, MAX_SWEEP_COUNT = 8, 12
 BOUND_TOLERANCE = 0.02  # of the log evidence
 
@@ -147,16 +147,6 @@ def compute_squared_norms(matrix: ColumnMatrix) -> Floats:
     return np.concatenate([np.einsum("ji,ji->j", block, block) for block in blocks])
 
 
-def _compute_information(matrix: ColumnMatrix, background: Background) -> tuple[Floats, Floats]:
-    """The squared norms (p,) of the columns, and their information (g, p) under each fraction."""
-    weights = np.vstack([np.ones(len(background.values)), background.precisions])
-    sums = np.zeros((len(weights), matrix.shape[1]))
-    for span in iterate_blocks(len(background.values), matrix.shape[1], 2**23):
-        rotated = matrix.combine_rows(background.vectors.T[span])
-        sums += weights[:, span].astype(np.float32) @ np.square(rotated, out=rotated)
-    return sums[0], sums[1:]
-
-
 class SingleEffects(NamedTuple):
     """The approximate posterior of L single effects among p columns."""
 
@@ -166,7 +156,7 @@ class SingleEffects(NamedTuple):
     log_evidence: float  # a lower bound, against noise alone, at the best fraction
     fraction: float  # the best h
 
-# %% ../../nbs/solvers/11_sparse_dense.ipynb #64379124
+# %% ../../nbs/solvers/11_sparse_dense.ipynb #b7517f38
 class SingleEffectSolver:
     """Fits single effects among the centred columns of `matrix` to any number of targets.
 
@@ -178,17 +168,21 @@ class SingleEffectSolver:
     def __init__(
         self, matrix: ColumnMatrix, background: Background, log_prior: Floats | float | None = None
     ) -> None:
-        squared_norms, information = _compute_information(matrix, background)
+        self.rotated = matrix.combine_rows(background.vectors.T)  # (r, p), in the eigenbasis
+        squares = np.square(self.rotated)
+        squared_norms = squares.sum(0, dtype=float)
+        information = background.precisions.astype(np.float32) @ squares
         is_varying = squared_norms > 1e-10 * squared_norms.max()
-        variances = np.where(is_varying, squared_norms / matrix.shape[0], np.inf)
+        variances = np.where(is_varying, squared_norms / matrix.subject_count, np.inf)
         log_prior = -np.log(is_varying.sum()) if log_prior is None else log_prior
-        self.matrix, self.background = matrix, background
+        self.subject_count, self.background = matrix.subject_count, background
         self.inverse_scales, self.information = variances**-0.5, information / variances
         self.log_prior = np.where(is_varying, log_prior, -np.inf)
 
     def fit(self, b: Floats, max_effect_count: int = MAX_EFFECT_COUNT) -> SingleEffects:
         """The posterior for the centred, nonzero target `b` (m,)."""
-        background, precisions, unit = self.background, self.background.precisions, b.std()
+        background, precisions = self.background, self.background.precisions
+        unit = np.linalg.norm(b) / np.sqrt(self.subject_count)
         target = background.to_eigenbasis(b := b / unit)
         effects: dict[int, _Effect] = {}
         fitted, bound = np.zeros((max_effect_count, len(target))), -np.inf
@@ -219,14 +213,11 @@ class SingleEffectSolver:
         )
 
     def _compute_scores(self, weighted_residual: Floats) -> Floats:
-        products = self.matrix.combine_rows(self.background.from_eigenbasis(weighted_residual))
+        products = weighted_residual.astype(np.float32) @ self.rotated
         return np.asarray(products * self.inverse_scales, np.float32)
 
     def _compute_fit(self, coefficients: Floats) -> Floats:
-        coefficients = coefficients * self.inverse_scales
-        columns = np.flatnonzero(np.abs(coefficients) > 1e-8 * np.abs(coefficients).max())
-        fit = self.matrix.accumulate_columns(columns, coefficients[columns])
-        return self.background.to_eigenbasis(fit)
+        return np.asarray(self.rotated @ (coefficients * self.inverse_scales).astype(np.float32))
 
 # %% ../../nbs/solvers/11_sparse_dense.ipynb #c355a00d
 def compute_block_deviance(

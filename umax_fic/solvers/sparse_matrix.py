@@ -61,12 +61,13 @@ def _accumulate_atoms(X: _Compressed, dictionary: _Compressed, out: Floats) -> N
             for entry in range(offsets[j], offsets[j + 1]):
                 total[rows[entry]] += weight * values[entry]
 
-# %% ../../nbs/solvers/02_sparse_matrix.ipynb #e4344bc7
+# %% ../../nbs/solvers/02_sparse_matrix.ipynb #f82dcd54
 class SparseMatrix(ColumnMatrix):
     """The residuals of the float32 matrix `X` (m, n), m <= n, on the orthonormal `basis` (m, k)."""
 
     def __init__(self, X: csc_array, basis: Floats) -> None:
         self.X, self.basis, self.shape = X, basis, X.shape
+        self.subject_count = X.shape[0]
         self.coefficients: Floats = X.T @ basis
         # With unsigned indices, numba compiles no check for negative ones.
         self.compressed = X.indptr.astype(np.uint64), X.indices.astype(np.uint32), X.data

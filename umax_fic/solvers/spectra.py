@@ -4,11 +4,11 @@
 
 # %% auto #0
 __all__ = ['Spectrum', 'RANK_TOLERANCE', 'FLOAT64_RANK_TOLERANCE', 'MIN_FLOAT32_RATIO', 'MIN_ARPACK_SIZE', 'compute_spectrum',
-           'is_ill_conditioned', 'compute_leading_spectrum']
+           'is_ill_conditioned', 'compute_float32_spectrum', 'compute_leading_spectrum']
 
-# %% ../../nbs/solvers/04_spectra.ipynb #e082c9b3
+# %% ../../nbs/solvers/04_spectra.ipynb #03de291b
 import numpy as np
-from scipy.linalg import eigh
+from scipy.linalg import eigh, lapack
 from scipy.sparse.linalg import eigsh
 
 from ..core.arrays import Floats, fill_upper_triangle
@@ -19,7 +19,7 @@ FLOAT64_RANK_TOLERANCE = 1e-10  # the same, for a float64 Gram matrix of float32
 MIN_FLOAT32_RATIO = 3e-5  # below it, rounding error in an eigenvector can dominate a prediction
 MIN_ARPACK_SIZE = 300  # below it, a direct method is faster
 
-# %% ../../nbs/solvers/04_spectra.ipynb #84881f96
+# %% ../../nbs/solvers/04_spectra.ipynb #cf7581dd
 def _select_nonzero(values: Floats, vectors: Floats, tolerance: float = RANK_TOLERANCE) -> Spectrum:
     kept = np.flatnonzero(values > tolerance * values[-1])[::-1]
     return values[kept].astype(float), vectors[:, kept].astype(float, copy=False)
@@ -36,6 +36,17 @@ def is_ill_conditioned(values: Floats, size: int) -> bool:
     return len(values) > 0 and (
         values[-1] < MIN_FLOAT32_RATIO * values[0] or 2 * len(values) < size
     )
+
+
+def compute_float32_spectrum(gram: Floats) -> Spectrum | None:
+    """The spectrum of the symmetric float32 `gram`, or None if it needs double precision."""
+    if len(gram) >= MIN_ARPACK_SIZE and gram.any():
+        largest = float(np.square(gram / gram.trace()).sum() * gram.trace())  # a lower bound
+        factor, _, rank, _ = lapack.spstrf(gram, RANK_TOLERANCE * largest, lower=1)
+        if rank and factor[rank - 1, rank - 1] ** 2 < MIN_FLOAT32_RATIO * largest / 10:
+            return None
+    spectrum = compute_spectrum(gram)
+    return None if is_ill_conditioned(spectrum[0], len(gram)) else spectrum
 
 
 def compute_leading_spectrum(lower: Floats, count: int) -> Spectrum:

@@ -7,7 +7,7 @@ __all__ = ['EIGENVALUE_POWER_PRIOR', 'TYPICAL_PRIOR_VARIANCE', 'WORKING_SET_SIZE
            'EFFECT_COUNT_PRIOR', 'MIN_EVIDENCE_GAIN', 'compute_diffuse_evidence', 'compute_log_bayes_factors',
            'Configurations', 'FocalModel', 'FocalPosterior', 'sample_focal_posterior']
 
-# %% ../../nbs/unambiguous/10_focal_posterior.ipynb #75554147
+# %% ../../nbs/unambiguous/10_focal_posterior.ipynb #f7677de5
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
@@ -17,15 +17,19 @@ from scipy.special import logsumexp, softmax
 
 from ..core.arrays import Floats, Ints
 from ..solvers.column_products import ColumnMatrix
+from ..solvers.compression import RowCompression
 from ..solvers.sparse_dense import Background, fit_dense_effect
 from .candidates import Candidates
 
-# %% ../../nbs/unambiguous/10_focal_posterior.ipynb #411bb187
+# %% ../../nbs/unambiguous/10_focal_posterior.ipynb #8fa48515
 EIGENVALUE_POWER_PRIOR = {0.5: 0.3, 1.0: 0.6, 2.0: 0.1}
 
 
 def compute_diffuse_evidence(matrix: ColumnMatrix, b: Floats, degrees_of_freedom: int) -> float:
     """The log evidence for a dense Gaussian mechanism, against noise alone."""
+    if not matrix.is_wide:
+        compression = RowCompression(matrix)
+        matrix, b = compression.matrix, compression.compress_target(b)
     count = np.clip(degrees_of_freedom // 2, 100, 1000)  # the likelihood narrows with more rows
     base = Background.from_matrix(matrix, (np.arange(count) + 0.5) / count, degrees_of_freedom)
     log_evidence = []

@@ -6,7 +6,7 @@
 __all__ = ['TUNING_GAP', 'MAX_SUPPORT_FRACTION', 'MAX_LASSO_FRACTION', 'PLAIN_RHOS', 'PLAIN_MARGIN', 'MAX_SHORTFALL',
            'ACCURACY_SPREAD', 'fit_rowspace_maps', 'UMAXGrid', 'FixedUMAX']
 
-# %% ../../nbs/unambiguous/23_grid.ipynb #228243b2
+# %% ../../nbs/unambiguous/23_grid.ipynb #cd873ea5
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from itertools import groupby, product
@@ -26,24 +26,19 @@ from umax_fic.model_selection.selection import (
 from ..model_selection.tuning import LinearMethod, Mixture, Params, get_leading_setting
 from ..solvers.cone.support_function import solve_score_range
 from ..solvers.cone.umax_path import solve_umax_path
-from ..solvers.elastic_net import soft_threshold, solve_elastic_net_path, solve_lasso_path
+from ..solvers.elastic_net import soft_threshold, solve_elastic_net_path
 from ..solvers.losses import SquaredLoss
 from umax_fic.unambiguous.certificate import (
     FINAL_GAP,
     SINGLE_FEATURES,
     AmbiguityCertificate,
     certify_map,
+    compute_alphas,
 )
 from .dictionaries import Priors, fit_on_priors
 from .posterior import fit_posterior_map, weight_blocks
 
-# %% ../../nbs/unambiguous/23_grid.ipynb #6a0edff4
-def _compute_alphas(fold: TrainingFold, anchor: Floats, delta: float) -> tuple[float, float]:
-    support = np.flatnonzero(anchor)
-    residual = fold.matrix.accumulate_columns(support, anchor[support]) - fold.b
-    return (1 + delta) * float(np.abs(anchor).sum()), float(np.linalg.norm(residual))
-
-
+# %% ../../nbs/unambiguous/23_grid.ipynb #3b641ba1
 def _solve_path(
     fold: TrainingFold,
     anchor: Floats,
@@ -56,7 +51,7 @@ def _solve_path(
     threshold = params["eta"] * float(np.abs(anchor).max())
     components = dict.fromkeys(rhos, soft_threshold(anchor, threshold))
     if constrained := [rho for rho in rhos if rho < 1 or threshold > 0]:
-        problem = fold.matrix, fold.b, *_compute_alphas(fold, anchor, params["delta"])
+        problem = fold.matrix, fold.b, *compute_alphas(fold, anchor, params["delta"])
         ends = solve_score_range(*problem, normalise_rows(anchor), tol)
         if sum(end.value for end in ends) >= 1e-3 * np.linalg.norm(anchor):
             epsilons = sum(end.bound for end in ends) * np.array(constrained)
@@ -66,11 +61,12 @@ def _solve_path(
             components |= {rho: path[: k + 1][-1].c for k, rho in enumerate(constrained)}
     return components
 
-# %% ../../nbs/unambiguous/23_grid.ipynb #c9ae8dbe
+# %% ../../nbs/unambiguous/23_grid.ipynb #a8547649
 def fit_rowspace_maps(fold: TrainingFold, ridges: Sequence[float]) -> Floats:
     """A map in the rowspace for each of `ridges`, in units of the mean eigenvalue of `A A'`."""
+    fold = fold.compressed
     values, vectors = fold.matrix.spectrum
-    penalties = values.sum() / len(fold.b) * np.array(ridges)[:, None]
+    penalties = values.sum() / fold.matrix.subject_count * np.array(ridges)[:, None]
     return fold.combine_subjects(fold.b @ vectors * values / (values**2 + penalties**2) @ vectors.T)
 
 
@@ -145,7 +141,7 @@ class _GridSettings:
             settings += [end | {"posterior": True}] if self.posterior else []
         return settings
 
-# %% ../../nbs/unambiguous/23_grid.ipynb #2e60ef5a
+# %% ../../nbs/unambiguous/23_grid.ipynb #fb3e6adc
 class _GridFitter(_GridSettings):
     @property
     def _has_rowspace_end(self) -> bool:
@@ -159,7 +155,9 @@ class _GridFitter(_GridSettings):
         descending = sorted((share for share in all_shares if share >= min(shares)), reverse=True)
         penalties = fold.largest_penalty * np.array(descending)
         path = solve_elastic_net_path(fold.matrix, SquaredLoss(fold.b), penalties, 0, tol=tol**2)
-        max_support = MAX_LASSO_FRACTION * len(fold.b) if self._has_rowspace_end else np.inf
+        max_support = (
+            MAX_LASSO_FRACTION * fold.matrix.subject_count if self._has_rowspace_end else np.inf
+        )
         lassos: dict[float, Floats] = {}
         x: Floats = np.zeros(0)
         for share in descending:
@@ -188,6 +186,7 @@ class _GridFitter(_GridSettings):
             maps = np.zeros((len(settings), atom_fold.matrix.shape[1]), np.float32)
             if atom_fold.largest_penalty == 0:
                 return maps
+            atom_fold = atom_fold.compressed
             is_dense = np.array([params["rho"] == 0 for params in settings])
             if dense := [params for params in settings if params["rho"] == 0]:
                 blocks = None if "prior" in dense[0] else self.blocks
@@ -196,9 +195,9 @@ class _GridFitter(_GridSettings):
                 maps[~is_dense] = self._fit_path_maps(atom_fold, on_path, tol)
             return maps
 
-        return fit_on_priors(fit_maps, fold, grid, self.priors)
+        return fit_on_priors(fit_maps, fold.compressed, grid, self.priors)
 
-# %% ../../nbs/unambiguous/23_grid.ipynb #f138feda
+# %% ../../nbs/unambiguous/23_grid.ipynb #9cf0e46d
 PLAIN_MARGIN = 1.0  # one setting is kept, so the usual one-standard-error rule chooses it
 MAX_SHORTFALL = 3  # standard deviations; chance and the choice of the best seldom give two
 ACCURACY_SPREAD = 0.05  # tau, as a correlation; less costs repeatability, and more accuracy
@@ -260,10 +259,10 @@ class UMAXGrid(_GridFitter, LinearMethod):
             component = self.average_maps(fold, mixture)
         if params["eta"] > 0 and not component.any():
             raise InputError(f"`eta={params['eta']:g}` sets every weight to zero. Lower it.")
-        penalty = atom_fold.largest_penalty * params["anchor"]
-        anchor = solve_lasso_path(atom_fold.matrix, fold.b, penalty, tol=FINAL_GAP**2)[0].x
-        alphas = _compute_alphas(atom_fold, anchor, params["delta"])
-        return component, certify_map(atom_fold, component, anchor, alphas, prior, dictionary)
+        certificate = certify_map(
+            atom_fold, component, params["anchor"], params["delta"], prior, dictionary
+        )
+        return component, certificate
 
 
 @dataclass(frozen=True, eq=False)

@@ -43,7 +43,7 @@ def compute_dense_weights(background: Background, b: Floats) -> Floats:
     mean_filter = softmax(np.concatenate(log_evidences)) @ np.vstack(filters)
     return background.from_eigenbasis(mean_filter * target) / background.scale
 
-# %% ../../nbs/unambiguous/21_posterior.ipynb #ecfa4174
+# %% ../../nbs/unambiguous/21_posterior.ipynb #9d097c2d
 CANDIDATE_COUNT = 256  # for each of two rankings; the others hold almost no posterior probability
 
 
@@ -62,19 +62,20 @@ def _fit_dense_map(matrix: ColumnMatrix, background: Background, b: Floats) -> F
 
 def fit_posterior_map(fold: TrainingFold) -> Floats:
     """The posterior mean (n,) of a few single effects plus a dense mechanism."""
-    matrix, b = fold.matrix, fold.b
     if fold.largest_penalty == 0:
-        return np.zeros(matrix.shape[1])
+        return np.zeros(fold.matrix.shape[1])
+    fold = fold.compressed
+    matrix, b = fold.matrix, fold.b
     background = Background.from_matrix(matrix, np.r_[0, FRACTIONS])
     candidates = _select_candidates(fold, _fit_dense_map(matrix, background, b))
-    columns = DenseMatrix(matrix.get_columns(candidates).astype(np.float32).T)
+    columns = DenseMatrix(matrix.get_columns(candidates).astype(np.float32).T, matrix.subject_count)
     solver = SingleEffectSolver(columns, background, -np.log(np.count_nonzero(fold.covariance)))
     effects = solver.fit(b).coefficients.sum(0)
     mean = _fit_dense_map(matrix, background, b - matrix.accumulate_columns(candidates, effects))
     mean[candidates] += effects
     return mean
 
-# %% ../../nbs/unambiguous/21_posterior.ipynb #b684bd84
+# %% ../../nbs/unambiguous/21_posterior.ipynb #df3a876a
 MAX_BLOCK_COUNT = 100  # each block has a Gram matrix, and a variance to estimate
 
 
@@ -97,5 +98,6 @@ def weight_blocks(fold: TrainingFold, blocks: Ints | None) -> tuple[TrainingFold
     """The fold with each block's columns multiplied by its weight, and each column's weight."""
     if blocks is None or fold.largest_penalty == 0:
         return fold, np.ones(fold.matrix.shape[1], np.float32)
+    fold = fold.compressed
     weights = estimate_block_weights(fold.matrix, fold.b, blocks).astype(np.float32)[blocks]
     return fold.apply_dictionary(diags_array(weights, format="csr")), weights

@@ -34,7 +34,7 @@ def _shrink_site_effects(means: Floats, variances: Floats, count: int) -> tuple[
             break
     return gamma, np.sqrt(delta_squared)
 
-# %% ../../nbs/validation/01_harmonisation.ipynb #5d5027f5
+# %% ../../nbs/validation/01_harmonisation.ipynb #5c1fa657
 class SiteHarmoniser(FeatureTransformer):
     """ComBat for the confound `site_column`, with the other confounds as linear covariates."""
 
@@ -94,14 +94,14 @@ class SiteHarmoniser(FeatureTransformer):
 
     def transform(self, X: Floats, confounds: Any) -> Floats:
         result, covariates = np.array(X, np.float32), self._standardise_covariates(confounds)
-        for row, site in enumerate(
-            pd.Index(self.sites_).get_indexer(confounds[self.site_column].astype(str))
-        ):
-            if site >= 0:
-                expected = self.mean_ + covariates[row].astype(np.float32) @ self.slopes_
-                result[row] = (
-                    expected + (X[row] - expected - self.shifts_[site]) / self.scales_[site]
-                )
+        site_indices = pd.Index(self.sites_).get_indexer(confounds[self.site_column].astype(str))
+        for site in np.unique(site_indices[site_indices >= 0]):
+            site_rows, factor = np.flatnonzero(site_indices == site), 1 / self.scales_[site]
+            site_mean = self.mean_ + self.shifts_[site]
+            for span in iterate_blocks(len(site_rows), X.shape[1], 2**15):
+                rows = site_rows[span]
+                effect = np.einsum("ik,kj->ij", covariates[rows].astype(np.float32), self.slopes_)
+                result[rows] = (X[rows] - site_mean - effect) * factor + effect + self.mean_
         return result
 
     def remove_small_groups(self, census: Census) -> None:
