@@ -106,13 +106,21 @@ def _join_by_column(join: ScanJoin, ids: pd.Series, table: pd.DataFrame, column:
             join.problems.append(f"{path} is the {noun} of {names}: give each their own.")
     join.notes.append(f"{noun.capitalize()}s are named by the column '{column}'.")
 
-# %% ../../nbs/brain/08_join.ipynb #b5931538
+# %% ../../nbs/brain/08_join.ipynb #8c81ad5a
 _SCAN_COLUMNS = (
     *SESSION_NAMES,
     "run",
     "condition",
 )  # the last two distinguish scans of one session
 _ENTITY_PREFIX = re.compile(r"sub-[^\W_]+|\b(?:ses|run)-|(?<=_)(?:ses|run)-")
+
+
+def _group_lines(ids: pd.Series) -> dict[str, list[int]]:
+    """The line numbers of each of `ids`."""
+    lines = defaultdict(list)
+    for line, subject in zip(ids.index.tolist(), ids.tolist(), strict=True):
+        lines[subject].append(line)
+    return lines
 
 
 def _match_sessions(table: pd.DataFrame, lines: list[int], names: list[str]) -> list[int] | None:
@@ -141,33 +149,31 @@ def _join_by_id(
         )
     for label in derive_ids_from_paths(unmatched):
         join.dropped.append((label, "no row in the table"))
-    for subject, rows in ids.groupby(ids):
-        names, lines = sorted(files.get(str(subject), [])), list(rows.index)
+    for subject, lines in sorted(_group_lines(ids).items()):
+        names = sorted(files.get(subject, []))
         visits = {tuple(VISIT_LABEL.findall(name)) for name in names}
         listing, has_sessions = format_truncated_list(names, 4), names and len(lines) > 1
         if len(names) > len(lines) and not (repeated and len(visits) == len(names)):
             fix = (
                 f"Narrow the pattern; or, for sessions (ses-1, ses-2), pass `groups='{id_column}'`."
             )
-            join.reject_scan(
-                str(subject), lines[0], f"{len(names)} {noun}s match: {listing}. {fix}"
-            )
+            join.reject_scan(subject, lines[0], f"{len(names)} {noun}s match: {listing}. {fix}")
             continue
         paired = _match_sessions(table, lines, names) if has_sessions else lines[:1] * len(names)
         if paired is not None:
-            join.dropped += [(str(subject), f"no {noun}") for line in lines if line not in paired]
+            join.dropped += [(subject, f"no {noun}") for line in lines if line not in paired]
             for line, name in zip(paired, names, strict=True):
-                join.add_scan(str(subject), line, sources[name])
+                join.add_scan(subject, line, sources[name])
         else:
             reason = (
                 f"it has {len(lines)} rows, and nothing says which goes with {listing}. Add a "
                 f"column 'session' whose values are in each {noun}'s name{hint}."
             )
-            join.reject_scan(str(subject), lines[0], reason)
+            join.reject_scan(subject, lines[0], reason)
     text = f"Each {noun} was joined to the column '{id_column}' by its name."
     join.notes.append(Guess("join", text, "id_column"))
 
-# %% ../../nbs/brain/08_join.ipynb #fce2ec4e
+# %% ../../nbs/brain/08_join.ipynb #2e584c8b
 def _read_table_ids(table: pd.DataFrame) -> pd.Series:
     if "id" not in table.attrs:
         return pd.Series([f"row-{k + 1}" for k in range(len(table))], table.index, dtype=object)
@@ -180,8 +186,9 @@ def _reject_repeated_ids(join: ScanJoin, table: pd.DataFrame) -> None:
     repeated = set(ids[ids.duplicated()]) & set(ids[join.lines])
     join.entries = [entry for entry in join.entries if entry.id not in repeated]
     join.invalid = [item for item in join.invalid if item[1].subject not in repeated]
+    lines_by_id = _group_lines(ids)
     for subject in sorted(repeated, key=get_id_sort_key):
-        lines = ids.index[ids == subject]
+        lines = lines_by_id[subject]
         reason = (
             f"it is on lines {format_truncated_list(lines)} of {table.attrs['source']}. Keep one; "
             f"or, for repeated measures, pass `groups='{table.attrs['id']}'`."
@@ -219,12 +226,14 @@ def _join_parts(join: ScanJoin, table: pd.DataFrame | None, repeated: bool) -> N
         for entry in part.entries:
             counts[key := (entry.id, table is not None and entry.line)] += 1
             scans[key, counts[key]].append(entry)
+    dropped_ids, invalid_lines = set(dict(join.dropped)), set(dict(join.invalid))
     for first, *others in scans.values():
         if len(others) + 1 == len(join.reader.parts):
             join.entries.append(
                 ScanEntry(first.id, first.line, NamedSource(first.source.name, [first, *others]))
             )
-        elif first.id not in dict(join.dropped) and first.line not in dict(join.invalid):
+        elif first.id not in dropped_ids and first.line not in invalid_lines:
+            dropped_ids.add(first.id)
             join.dropped.append((first.id, f"not in all of {join.reader.parameter}"))
 
 # %% ../../nbs/brain/08_join.ipynb #b8d43219

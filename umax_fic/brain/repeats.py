@@ -4,11 +4,11 @@
 
 # %% auto #0
 __all__ = ['MIN_RESEMBLANCE_Z', 'MIN_PERSON_CORRELATION', 'MAX_LONE_STEM_SIZE', 'SAMPLE_ROW_COUNT', 'SAMPLE_COLUMN_COUNT',
-           'BLOCK_ROW_COUNT', 'SKETCH_WIDTH', 'DUPLICATE_RATIO', 'BINARY_DUPLICATE_RATIO', 'FALSE_DISCOVERY_RATE',
-           'ROUNDING_DISTANCE', 'MAX_PART_SIZE', 'PARTITION_COUNT', 'remove_visit_label', 'find_subject_keys',
-           'find_visit_stems', 'find_duplicate_images', 'merge_labels', 'merge_groups']
+           'BLOCK_SIZE', 'SKETCH_WIDTH', 'DUPLICATE_RATIO', 'BINARY_DUPLICATE_RATIO', 'FALSE_DISCOVERY_RATE',
+           'ROUNDING_DISTANCE', 'MAX_UNPARTITIONED_SIZE', 'MAX_PART_SIZE', 'PARTITION_COUNT', 'remove_visit_label',
+           'find_subject_keys', 'find_visit_stems', 'find_duplicate_images', 'merge_labels', 'merge_groups']
 
-# %% ../../nbs/brain/09_repeats.ipynb #349f5a2b
+# %% ../../nbs/brain/09_repeats.ipynb #85050a58
 import re
 from collections import Counter
 from collections.abc import Mapping, Sequence
@@ -21,7 +21,7 @@ from scipy.sparse import coo_array
 from scipy.sparse.csgraph import connected_components
 
 from .features.base import ScanEntry
-from ..core.arrays import Floats, Ints
+from ..core.arrays import Floats, Ints, iterate_blocks
 from ..core.errors import InputError, format_truncated_list
 from ..core.names import match_name
 from ..io.spec import Guess
@@ -106,8 +106,8 @@ def find_visit_stems(ids: Sequence[str], X: Floats, sites: NDArray[Any] | None) 
         minimum = max(minimum, MIN_PERSON_CORRELATION)
     return stems.tolist() if excess > minimum else None
 
-# %% ../../nbs/brain/09_repeats.ipynb #41d5c65a
-BLOCK_ROW_COUNT = 16  # of the matrix of distances, which is never held whole
+# %% ../../nbs/brain/09_repeats.ipynb #9710c48e
+BLOCK_SIZE = 2**16  # distances at a time: their matrix is never held whole
 SKETCH_WIDTH = 256  # preserves distances to about 10%
 DUPLICATE_RATIO = 0.25  # a duplicate's distance, relative to that of the tenth nearest neighbour
 BINARY_DUPLICATE_RATIO = 0.05  # lower, since unrelated lesions can fill the same territory
@@ -124,12 +124,14 @@ def _sketch_rows(X: Floats) -> Floats:
         signs = rng.choice(np.array([-1, 1], np.float32), len(block))
         sketch[: len(block)] += signs[:, None] * block
         sign_sums[: len(block)] += signs
-    for column, mean in zip(sketch.T, X.mean(axis=1, dtype=float), strict=True):
-        column -= mean * sign_sums
-        column /= np.linalg.norm(column) or 1
+    means = X.mean(axis=1, dtype=float)
+    for row, sign_sum in zip(sketch, sign_sums, strict=True):
+        row -= sign_sum * means
+    norms = np.sqrt(np.einsum("ij,ij->j", sketch, sketch))
+    sketch /= np.where(norms > 0, norms, 1)
     return sketch.T
 
-# %% ../../nbs/brain/09_repeats.ipynb #19f98aa3
+# %% ../../nbs/brain/09_repeats.ipynb #abd4829e
 def _compute_max_ratio(
     ratios: Floats, distances: Floats, ranks: Floats, max_dimension: int
 ) -> float:
@@ -155,12 +157,11 @@ def _find_duplicate_pairs(
     ranks = np.array([rank // 2, rank, 2 * rank])
     max_ratio = BINARY_DUPLICATE_RATIO if binary else DUPLICATE_RATIO
     neighbour_distances, candidates = np.empty((len(rows), 3)), []
-    for start in range(0, len(rows), BLOCK_ROW_COUNT):
-        block = np.maximum(1 - sketch[start : start + BLOCK_ROW_COUNT] @ sketch.T, 1e-14)
-        nearest = np.partition(block, ranks, axis=1)[:, ranks]
-        neighbour_distances[start : start + len(block)] = nearest
+    for span in iterate_blocks(len(rows), len(rows), BLOCK_SIZE):
+        block = np.maximum(1 - sketch[span] @ sketch.T, 1e-14)
+        neighbour_distances[span] = nearest = np.sort(block, axis=1)[:, ranks]
         is_close = block < np.maximum(max_ratio * nearest[:, [1]], ROUNDING_DISTANCE)
-        candidates.append(np.argwhere(is_close) + [start, 0])
+        candidates.append(np.argwhere(is_close) + [span.start, 0])
     pairs = np.unique(np.sort(np.vstack(candidates)), axis=0).astype(int)
     pairs = pairs[pairs[:, 0] < pairs[:, 1]]
     if not len(pairs):
@@ -176,17 +177,17 @@ def _find_duplicate_pairs(
         is_duplicate[index] |= np.array_equal(*X[rows[pairs[index]]])
     return list(map(tuple, rows[pairs[is_duplicate]].tolist()))
 
-# %% ../../nbs/brain/09_repeats.ipynb #a8c10b6c
-MAX_PART_SIZE, PARTITION_COUNT = 2500, 3
+# %% ../../nbs/brain/09_repeats.ipynb #9c47508d
+MAX_UNPARTITIONED_SIZE = 2500
+MAX_PART_SIZE, PARTITION_COUNT = 700, 3
 
 
-def _partition_rows(sketch: Floats, rows: Ints, rng: np.random.Generator) -> list[Ints]:
+def _partition_rows(projections: Floats, rows: Ints) -> list[Ints]:
+    """`rows`, halved along each column of `projections` in turn until the parts are small."""
     if len(rows) <= MAX_PART_SIZE:
         return [rows]
-    ordered = rows[np.argsort(sketch[rows] @ rng.normal(size=sketch.shape[1]))]
-    return [
-        part for half in np.array_split(ordered, 2) for part in _partition_rows(sketch, half, rng)
-    ]
+    halves = np.array_split(rows[np.argsort(projections[rows, 0])], 2)
+    return [part for half in halves for part in _partition_rows(projections[:, 1:], half)]
 
 
 def find_duplicate_images(X: Floats, binary: bool) -> Ints:
@@ -194,11 +195,14 @@ def find_duplicate_images(X: Floats, binary: bool) -> Ints:
     sizes = sum(np.count_nonzero(X[:, k : k + 256], axis=1) for k in range(0, X.shape[1], 256))
     eligible = np.flatnonzero(np.asarray(sizes) >= (20 if binary else np.clip(X.shape[1], 5, 20)))
     sketch, rng, pairs = _sketch_rows(X), np.random.default_rng(0), []
-    for _ in range(PARTITION_COUNT if len(eligible) > MAX_PART_SIZE else 1):
-        for rows in _partition_rows(sketch, eligible, rng):
-            pairs += _find_duplicate_pairs(
-                X, rows, sketch if len(rows) == len(X) else sketch[rows], binary
-            )
+    parts = [eligible]
+    if len(eligible) > MAX_UNPARTITIONED_SIZE:
+        directions = rng.normal(size=(PARTITION_COUNT, sketch.shape[1], len(X).bit_length()))
+        parts = [part for each in directions for part in _partition_rows(sketch @ each, eligible)]
+        sketch = np.ascontiguousarray(sketch)
+    for rows in parts:
+        part_sketch = sketch if len(rows) == len(X) else sketch[rows]
+        pairs += _find_duplicate_pairs(X, rows, part_sketch, binary)
     return _label_components(pairs, len(X))
 
 

@@ -92,13 +92,15 @@ def _iterate_id_candidates(path: str) -> Iterator[tuple[Position, str]]:
                     yield (depth, "before", i), part[start : last.end()]
                     yield (depth, "after", len(words) - 1 - j), part[start : last.end()]
 
-# %% ../../nbs/io/01_subject_matching.ipynb #51261dc8
+# %% ../../nbs/io/01_subject_matching.ipynb #d3ae7265
 MIN_COHORT_FILES = 10  # fewer in one sub- directory may be the scans of one subject
 
 
 def match_ids(ids: Sequence[str], paths: Sequence[str]) -> list[str | None]:
     """The ID among `ids` of each path or label in `paths`, or None. IDs may repeat."""
     known_ids = set(ids)
+    if known_ids <= set(paths) or known_ids.issuperset(paths):  # labels that are spelt alike
+        return [path if path in known_ids else None for path in paths]
     counts = Counter(map(normalise_id, known_ids))
     unique_ids = {key: name for name in known_ids if counts[key := normalise_id(name)] == 1}
     matches: dict[Position, dict[int, list[tuple[str, bool]]]] = defaultdict(dict)

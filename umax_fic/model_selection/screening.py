@@ -4,7 +4,8 @@
 
 # %% auto #0
 __all__ = ['NORMAL_TAIL_RATIO', 'TAIL_EXPONENT', 'SUSPECT_CODES', 'REMOTE_EXCESS', 'MIN_FILL_VALUE', 'MAX_ROW_RATIO',
-           'ValueLimits', 'compute_code_limits', 'find_rescaled_rows', 'screen_table', 'find_duplicate_rows']
+           'is_suspect_code', 'ValueLimits', 'compute_code_limits', 'find_rescaled_rows', 'screen_table',
+           'find_duplicate_rows']
 
 # %% ../../nbs/model_selection/05_screening.ipynb #d5989764
 from dataclasses import dataclass
@@ -48,9 +49,14 @@ def _compute_column_limits(block: Floats) -> tuple[Floats, Floats, Floats]:
     is_dense = counts.sum(0) > row_count / 2
     return median, np.where((allowed > 0) & is_dense, allowed, np.inf), get_deviations(0 * counts)
 
-# %% ../../nbs/model_selection/05_screening.ipynb #98bcceb6
+# %% ../../nbs/model_selection/05_screening.ipynb #97b0bbb6
 SUSPECT_CODES = np.array(get_values("suspect_code"), float)
 REMOTE_EXCESS = 1 / 4  # of the limit: over four standard deviations in a normal column
+
+
+def is_suspect_code(values: Floats) -> Bools:
+    """A mask of the `values` that equal one of the `SUSPECT_CODES` in their own precision."""
+    return np.isin(values, SUSPECT_CODES.astype(np.result_type(values.dtype, np.float32)))
 
 
 def _compute_gap_threshold(row_maxima: Floats, factor: float) -> float:
@@ -90,7 +96,13 @@ class ValueLimits:
 
     def find_cells(self, X: Floats) -> Bools:
         """A mask of the cells of `X` that are off scale. NaN is not."""
-        return self._exceeds_limits(X, slice(None))
+        is_off_scale = np.zeros_like(X, bool)
+        low, high = self.median + REMOTE_EXCESS * self.allowed * [[-1], [1]]
+        for span in iterate_blocks(X.shape[1], max(len(X), 1)):
+            rows, columns = np.nonzero((X[:, span] < low[span]) | (X[:, span] > high[span]))
+            columns += span.start
+            is_off_scale[rows, columns] = self._exceeds_limits(X[rows, columns], columns)
+        return is_off_scale
 
     def find_rows(self, X: Floats) -> Bools:
         """A mask of the rows of `X` that are remote in most of several columns with a value."""
@@ -98,7 +110,7 @@ class ValueLimits:
         return np.asarray(remote_count > np.maximum(np.isfinite(X).sum(1) / 2, 2))
 
     def _exceeds_limits(self, values: Floats, columns: Ints | slice) -> Bools:
-        limit = np.where(np.isin(values, SUSPECT_CODES), REMOTE_EXCESS, 1)
+        limit = np.where(is_suspect_code(values), REMOTE_EXCESS, 1)
         return np.asarray(self._compute_excess(values, columns) > limit)
 
     def check_values(
@@ -129,10 +141,10 @@ class ValueLimits:
                     "the column or set `check_scale=False`."
                 )
 
-# %% ../../nbs/model_selection/05_screening.ipynb #685739d1
+# %% ../../nbs/model_selection/05_screening.ipynb #a3cba036
 def compute_code_limits(values: Floats) -> tuple[float, float]:
     """The range outside which a suspect code among the finite `values` of a column is missing."""
-    others = values[~np.isin(values, SUSPECT_CODES)]
+    others = values[~is_suspect_code(values)]
     if len(np.unique(others)) < 2:
         return -np.inf, np.inf
     low, high, margin = others.min(), others.max(), 0.75 * np.ptp(others)
@@ -157,22 +169,42 @@ MIN_FILL_VALUE = 1e20  # programs write such a number for a value that they coul
 MAX_ROW_RATIO = 5  # above any difference between people, and below that between two units
 
 
-def screen_table(X: Floats) -> tuple[ValueLimits, Bools]:
-    """The limits of `X`, which may hold NaN, and a mask of its cells that are off scale."""
-    is_code = np.isin(X, SUSPECT_CODES)
-    for index in np.flatnonzero(is_code.any(0)):
+def _find_codes(X: Floats) -> Bools:
+    """A mask of the fill values in `X`, and of the codes that lie apart from their column."""
+    is_code = np.zeros_like(X, bool)
+    extremes = np.array([np.fmin.reduce(X), np.fmax.reduce(X)])  # any such cell is an extreme
+    is_suspect = is_suspect_code(extremes) | (np.abs(extremes) >= MIN_FILL_VALUE)
+    for index in np.flatnonzero(is_suspect.any(0)):
         column = X[:, index]
         low, high = compute_code_limits(column[np.isfinite(column)])
-        is_code[:, index] &= (column < low) | (column > high)
-    is_code |= np.abs(X) >= MIN_FILL_VALUE
-    ordered = np.where(is_code, np.nan, X)
-    for index in np.flatnonzero(np.isnan(ordered).any(0)):  # fill with its own quantiles
-        column, is_missing = ordered[:, index], np.isnan(ordered[:, index])
-        levels = np.linspace(0, 1, is_missing.sum() + 2)[1:-1]
-        known = column[~is_missing] if not is_missing.all() else np.zeros(1)
-        column[is_missing] = np.quantile(known, levels, method="nearest")
-    limits = ValueLimits.from_table(ordered)
-    return limits, is_code | limits.find_cells(X)
+        is_code[:, index] = is_suspect_code(column) & ((column < low) | (column > high))
+        is_code[:, index] |= np.abs(column) >= MIN_FILL_VALUE
+    return is_code
+
+
+def _fill_with_quantiles(block: Floats) -> None:
+    """Replace the NaN in each column of `block` by evenly spaced quantiles of its other values."""
+    is_missing = np.isnan(block)
+    columns, rows = np.nonzero(is_missing.T)
+    if len(rows):
+        missing_counts = is_missing.sum(0)[columns]
+        levels = (np.arange(len(rows)) - np.searchsorted(columns, columns) + 1) / (
+            missing_counts + 1
+        )
+        ranks = np.round(levels * (len(block) - missing_counts - 1)).astype(int)
+        block[rows, columns] = np.nan_to_num(np.sort(block, axis=0)[ranks, columns])
+
+
+def screen_table(X: Floats) -> tuple[ValueLimits, Bools]:
+    """The limits of `X`, which may hold NaN, and a mask of its cells that are off scale."""
+    is_off_scale, filled = _find_codes(X), X
+    if is_off_scale.any() or np.isnan(X).any():
+        filled = np.where(is_off_scale, np.nan, X)
+        for span in iterate_blocks(X.shape[1], len(X)):
+            _fill_with_quantiles(filled[:, span])
+    limits = ValueLimits.from_table(filled)
+    is_off_scale |= limits.find_cells(X)
+    return limits, is_off_scale
 
 # %% ../../nbs/model_selection/05_screening.ipynb #bf9ac908
 def find_duplicate_rows(X: Floats) -> Ints | None:

@@ -6,7 +6,7 @@
 __all__ = ['COPY_CORRELATION', 'MIN_EVIDENT_SHARE', 'MIN_BRAIN_MEASURE_COUNT', 'MAX_RARE_ZERO_SHARE', 'select_columns',
            'find_zero_codes']
 
-# %% ../../../nbs/brain/features/07_table_columns.ipynb #582bf85f
+# %% ../../../nbs/brain/features/07_table_columns.ipynb #98526e23
 from collections import Counter
 from collections.abc import Sequence
 from fnmatch import fnmatchcase
@@ -15,7 +15,7 @@ import numpy as np
 import pandas as pd
 
 from .base import ReadContext
-from ...core.arrays import Bools, Floats
+from ...core.arrays import Bools, Floats, iterate_blocks
 from ...core.errors import InputError, format_truncated_list
 from ...core.names import match_name, split_words
 from ...io.feature_tables import FeatureTable
@@ -109,7 +109,7 @@ def _find_reason_in_name(name: str, table: FeatureTable, listed: set[str]) -> st
         return "whole-brain totals, or repeated between tables"
     return None
 
-# %% ../../../nbs/brain/features/07_table_columns.ipynb #1f0ef414
+# %% ../../../nbs/brain/features/07_table_columns.ipynb #f7e958d4
 MIN_EVIDENT_SHARE = 0.8
 MIN_BRAIN_MEASURE_COUNT = 10
 
@@ -167,7 +167,11 @@ def select_columns(
     if taken := [name for name in names if name in stated and normalise_name(name) in used]:
         raise InputError(f"'{taken[0]}' is in `select`, and has another role: choose one.")
     reasons = {name: None if name in stated else reasons[name] for name in names}
-    for name in frame.columns[_find_suspect_columns(frame.to_numpy(), context.y)]:
+    X = frame.to_numpy()
+    is_suspect = [
+        _find_suspect_columns(X[:, span], context.y) for span in iterate_blocks(*X.T.shape)
+    ]
+    for name in frame.columns[np.concatenate([np.zeros(0, bool), *is_suspect])]:
         if name in reasons and not (reasons[name] or name in stated or name in table.errors):
             reasons[name] = _find_reason_in_values(name, frame[name], context.y)
     if not terms:
@@ -182,7 +186,7 @@ def select_columns(
         guesses.append(Guess("features", f"Not features ({reason}): {listing}.", "select"))
     return [name for name in names if not reasons[name]], guesses
 
-# %% ../../../nbs/brain/features/07_table_columns.ipynb #40a148c6
+# %% ../../../nbs/brain/features/07_table_columns.ipynb #dcedf586
 MAX_RARE_ZERO_SHARE = 0.02  # with so few zeros, the two readings give nearly the same map
 
 
@@ -191,19 +195,26 @@ def _compute_medians(X: Floats) -> Floats:
     return np.asarray(np.sort(X, axis=0)[np.isfinite(X).sum(0) // 2, np.arange(X.shape[1])])
 
 
+def _describe_columns(X: Floats) -> Bools:
+    """For each column of `X`: whether its non-zero values are far from 0, and whether whole."""
+    others = np.where(X == 0, np.nan, X)
+    median = _compute_medians(others)
+    deviations = 1.4826 * _compute_medians(np.abs(others - median))
+    is_far = (deviations > 0) & (median > 5 * deviations) & (np.isfinite(others).sum(0) >= 5)
+    return np.array([is_far, ~(np.abs(X - X.round()) > 0).any(0)])
+
+
 def find_zero_codes(values: pd.DataFrame, zeros: str | None) -> tuple[Bools, list[Guess]]:
     """For each column of `values`, whether 0 means no value; and the guesses."""
     if zeros is not None:
         return np.full(values.shape[1], zeros == "missing"), []
     X = values.to_numpy()
-    is_zero, others = X == 0, np.where(X == 0, np.nan, X)
-    median = _compute_medians(others)
-    deviations = 1.4826 * _compute_medians(np.abs(others - median))
-    is_far = (deviations > 0) & (median > 5 * deviations) & (np.isfinite(others).sum(0) >= 5)
+    is_zero = X == 0
+    blocks = [_describe_columns(X[:, span]) for span in iterate_blocks(*X.T.shape)]
+    is_far, is_count = np.hstack(blocks)
     is_size = np.array([match_name("morphometry", name) for name in values.columns.tolist()])
-    is_count = ~(np.abs(X - X.round()) > 0).any(0)
     patterns = [column.tobytes() if column.any() else None for column in is_zero.T]
-    complements = {(~column).tobytes() for column in is_zero.T[is_far]}
+    complements = {(~column).tobytes() for column in is_zero.T[is_far & is_zero.any(0)]}
     is_evident = is_far & (is_size | [pattern in complements for pattern in patterns])
     shared = {
         pattern
