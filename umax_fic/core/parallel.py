@@ -5,10 +5,11 @@
 # %% auto #0
 __all__ = ['T', 'MAX_ATTEMPTS', 'limit_blas_threads', 'run_single_threaded', 'run_parallel']
 
-# %% ../../nbs/core/03_parallel.ipynb #921bff0d
+# %% ../../nbs/core/03_parallel.ipynb #40607cee
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import CancelledError
 from contextlib import contextmanager
+from contextvars import ContextVar
 from functools import cache
 from itertools import takewhile
 from typing import Any, TypeVar
@@ -17,15 +18,23 @@ import scipy.linalg  # noqa: F401 (loads the second BLAS, so that it is found)
 from joblib import Parallel, delayed, parallel_config
 from threadpoolctl import ThreadpoolController
 
-# %% ../../nbs/core/03_parallel.ipynb #2d794d3d
+# %% ../../nbs/core/03_parallel.ipynb #271ba805
 _get_controller = cache(ThreadpoolController)
+_is_limited = ContextVar("is_limited", default=False)
 
 
 @contextmanager
 def limit_blas_threads() -> Iterator[None]:
     """Limit BLAS to one thread, in a block or in a decorated function."""
-    with _get_controller().limit(limits=1):
+    if _is_limited.get():  # setting a limit costs as much as a small solve
         yield
+        return
+    _is_limited.set(True)
+    try:
+        with _get_controller().limit(limits=1):
+            yield
+    finally:
+        _is_limited.set(False)
 
 # %% ../../nbs/core/03_parallel.ipynb #c830cea3
 T = TypeVar("T")

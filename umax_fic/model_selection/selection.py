@@ -6,8 +6,9 @@
 __all__ = ['VARIANCE_INFLATION', 'FEATURE_MARGIN', 'DICTIONARY_MARGIN', 'DRAW_COUNT', 'MIN_WEIGHT', 'CrossValidationResults',
            'standardise_scores', 'estimate_accuracy', 'compute_setting_weights', 'calibrate_scores']
 
-# %% ../../nbs/model_selection/03_selection.ipynb #624e6371
+# %% ../../nbs/model_selection/03_selection.ipynb #215078ec
 from dataclasses import dataclass, field
+from functools import lru_cache
 
 import numpy as np
 from scipy.special import erfcx
@@ -29,7 +30,7 @@ class CrossValidationResults:
     scores: Floats = field(repr=False)
     stability: Floats = field(repr=False)
 
-# %% ../../nbs/model_selection/03_selection.ipynb #349eed06
+# %% ../../nbs/model_selection/03_selection.ipynb #28925815
 VARIANCE_INFLATION = 1 + 5 / 4  # for the overlap of the training sets of five folds
 FEATURE_MARGIN, DICTIONARY_MARGIN = 0.5, 1.5  # in standard errors, below the best accuracy
 DRAW_COUNT = 2000  # resolves a weight to about 0.01
@@ -50,17 +51,24 @@ def estimate_accuracy(results: CrossValidationResults) -> tuple[Floats, Floats]:
     return accuracy, influence @ influence.T
 
 
+@lru_cache(32)
+def _draw_noise(setting_count: int) -> Floats:
+    return np.random.default_rng(0).normal(size=(DRAW_COUNT, setting_count))
+
+
 def compute_setting_weights(
     results: CrossValidationResults, margins: Floats | float = FEATURE_MARGIN
 ) -> Floats:
     """How often each setting is the most stable within its margin of the best; the sum is one."""
+    if len(results.scores) == 1:
+        return np.ones(1)
     accuracy, covariance = estimate_accuracy(results)
     values, vectors = np.linalg.eigh(VARIANCE_INFLATION * covariance)
     root = vectors * np.sqrt(values.clip(0)) @ vectors.T  # symmetric, so continuous in the data
-    draws = accuracy + np.random.default_rng(0).normal(size=(DRAW_COUNT, len(root))) @ root
+    draws = accuracy + _draw_noise(len(root)) @ root
     best, variances = draws.argmax(1), covariance.diagonal()
-    errors = np.sqrt((variances + variances[best, None] - 2 * covariance[best]).clip(1e-12))
-    is_tied = draws >= draws.max(1, keepdims=True) - margins * errors
+    errors = np.sqrt((variances + variances[:, None] - 2 * covariance).clip(1e-12))
+    is_tied = draws >= np.take_along_axis(draws, best[:, None], 1) - (margins * errors)[best]
     winners = np.where(is_tied, results.stability.round(4), -1).argmax(1)
     counts = np.bincount(winners, minlength=len(root))
     excess = counts - MIN_WEIGHT * counts.max()

@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['MAX_LOGISTIC_STEPS', 'MIN_SUBPROBLEM_GAP', 'RowCompression', 'solve_tall_logistic_path']
 
-# %% ../../nbs/solvers/05_compression.ipynb #376087d9
+# %% ../../nbs/solvers/05_compression.ipynb #4f33ed06
 from collections.abc import Iterator
 
 import numpy as np
@@ -16,7 +16,7 @@ from ..core.errors import ConvergenceError
 from .column_products import ColumnMatrix, DenseMatrix
 from umax_fic.solvers.elastic_net import (
     ARMIJO_FRACTION,
-    MAX_HALVINGS,
+    STEP_LENGTHS,
     ElasticNetSolution,
     compute_relative_gap,
     solve_elastic_net_path,
@@ -53,7 +53,7 @@ class RowCompression:
         remainder = b - self._expand_coordinates(self.compress_target(b)[:-1])
         return np.asarray(self._expand_coordinates(y[:-1]) + y[-1] * normalise_rows(remainder))
 
-# %% ../../nbs/solvers/05_compression.ipynb #f47a9d26
+# %% ../../nbs/solvers/05_compression.ipynb #6870963e
 MAX_LOGISTIC_STEPS = 500  # far above normal use; it ends an unreachable tol
 MIN_SUBPROBLEM_GAP = 1e-10  # rounding error dominates a smaller one
 
@@ -83,7 +83,7 @@ def _solve_logistic_net(
         dx = proposal.x - x
         dz = A.accumulate_columns(columns, dx)
         slope = compute_penalty(proposal.x) - compute_penalty(x) - float(c @ dx)
-        for length in 0.5 ** np.arange(MAX_HALVINGS):
+        for length in STEP_LENGTHS:
             value, y = loss.evaluate_predictions(z + length * dz)
             if (
                 value + compute_penalty(x + length * dx)
