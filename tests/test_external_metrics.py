@@ -1,5 +1,7 @@
 """Validation metrics match other libraries, and their intervals cover the truth."""
 
+import tracemalloc
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -81,3 +83,30 @@ def test_separated_classes_have_no_calibration_slope():
     row = compute_prediction_metrics(scores, BINARY.classes).iloc[0]
     assert np.isnan(row["calibration_slope"])
     assert row["sensitivity"] == 1 and 0.6 < row["sensitivity_low"] < 0.8
+
+
+def test_cox_interval_equals_refits_without_each_subject():
+    rng = np.random.default_rng(0)
+    predicted = rng.normal(size=(25, 1))
+    times, events = rng.exponential(np.exp(-predicted[:, 0])), 1.0 * (rng.random(25) < 0.7)
+    slopes = [
+        sm.PHReg(times[rows], predicted[rows], events[rows]).fit().params[0]
+        for rows in ~np.eye(25, dtype=bool)
+    ]
+    scores = pd.DataFrame({"observed": times, "event": events, "predicted": predicted[:, 0]})
+    row = compute_prediction_metrics(scores, (), cross_validated=False).iloc[0]
+    expected = 2.0639 * np.sqrt(24 * np.var(slopes))  # Student's quantile on 24 degrees of freedom
+    assert row["calibration_slope_high"] - row["calibration_slope"] == pytest.approx(expected, 1e-4)
+
+
+def test_metrics_of_50000_subjects_need_little_memory():
+    y, scores = simulate_scores(BINARY, np.random.default_rng(0), 50_000)
+    tracemalloc.start()
+    auc = compute_performance(y, {"": scores["score"].to_numpy()}, BINARY, cross_validated=False)
+    metrics = compute_prediction_metrics(scores, BINARY.classes)
+    peak_bytes = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert peak_bytes < 1000 * len(y)
+    assert metrics["calibration_slope"][0] == pytest.approx(1 / 1.3, abs=0.03)
+    # Hanley and McNeil's standard error is 0.0022 for an AUC of 0.74 at this size.
+    assert auc["high"][0] - auc["low"][0] == pytest.approx(2 * 1.96 * 0.0022, rel=0.1)

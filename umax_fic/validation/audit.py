@@ -27,7 +27,7 @@ from umax_fic.validation.metrics import (
 from .sequential_test import build_null_design
 from .significance import get_exchangeability_structure
 
-# %% ../../nbs/validation/26_audit.ipynb #f5f314e5
+# %% ../../nbs/validation/26_audit.ipynb #c8d7a0ad
 class Association(NamedTuple):
     """A multiple partial correlation `r`, from 0 to 1, and its `p_value`; NaN if undefined."""
 
@@ -35,11 +35,16 @@ class Association(NamedTuple):
     p_value: float
 
 
-def _measure_association(values: Floats, columns: Floats, design: Floats) -> Association:
-    """The association of `values` (m,) with `columns` (m, k), given `design`."""
-    residuals = compute_residuals(np.column_stack([values, columns]), design)
+def _remove_design(columns: list[Floats], design: Floats) -> tuple[Floats, int]:
+    """The residuals of the stacked `columns` given `design`, and their degrees of freedom."""
+    residuals = compute_residuals(np.column_stack(columns), design)
+    return residuals, compute_residual_degrees_of_freedom(design)
+
+
+def _measure_association(residuals: Floats, df: int) -> Association:
+    """The association of the first column of `residuals` with the others."""
     unit, basis = normalise_rows(residuals[:, 0]), orth(normalise_rows(residuals[:, 1:].T).T, 1e-6)
-    error_df = compute_residual_degrees_of_freedom(design) - basis.shape[1]
+    error_df = df - basis.shape[1]
     if not (unit.any() and basis.size and error_df > 1):
         return Association(np.nan, np.nan)
     share = min(float(np.sum((unit @ basis) ** 2)), 1 - 1e-12)
@@ -72,7 +77,7 @@ class _IndependentRows:
         """The mean of `values` over the scans of each item, ignoring NaN."""
         return np.asarray(pd.DataFrame(values).groupby(self.item).mean())
 
-# %% ../../nbs/validation/26_audit.ipynb #874bdffb
+# %% ../../nbs/validation/26_audit.ipynb #bb00a4d4
 AUDIT_LEVEL = 0.05
 
 
@@ -86,8 +91,8 @@ def select_technical_confounds(arrays: CohortArrays, technical: pd.DataFrame) ->
     while candidates:
         p_values = pd.Series(
             {
-                name: _measure_association(rows.y, v, design).p_value
-                for name, v in candidates.items()
+                name: _measure_association(*_remove_design([rows.y, columns], design)).p_value
+                for name, columns in candidates.items()
             }
         )
         if not p_values.min() <= AUDIT_LEVEL:
@@ -96,12 +101,12 @@ def select_technical_confounds(arrays: CohortArrays, technical: pd.DataFrame) ->
         design = np.hstack([design, candidates.pop(selected[-1])])
     return selected
 
-# %% ../../nbs/validation/26_audit.ipynb #a03192d9
+# %% ../../nbs/validation/26_audit.ipynb #1e521399
 MAX_REMAINING_SHARE = 0.5  # of the score's correlation with the target
 MIN_AUDIT_COUNT = 10  # independent rows that have a value
 
 
-def _correlate_given(scores: Floats, y: Floats, design: Floats) -> float:
+def _correlate_given(scores: Floats, y: Floats, design: Floats | None) -> float:
     first, second = normalise_rows(compute_residuals(np.column_stack([scores, y]), design).T)
     return float(first @ second)
 
@@ -111,19 +116,21 @@ def _audit_variable(rows: _IndependentRows, scores: Floats, column: pd.Series) -
     has_value = ~np.isnan(encoded).any(1)
     if (count := int(has_value.sum())) < MIN_AUDIT_COUNT:
         return {"n": count}
-    y, scores, encoded, design = (
-        array[has_value] for array in (rows.y, scores, encoded, rows.design)
-    )
-    with_target, with_score = (_measure_association(v, encoded, design) for v in (y, scores))
+    columns = [values[has_value] for values in (rows.y, scores, encoded)]
+    residuals, df = _remove_design(columns, rows.design[has_value])
+    y, scores, encoded = residuals[:, 0], residuals[:, 1], residuals[:, 2:]
+    with_target = _measure_association(np.c_[y, encoded], df)
+    with_score = _measure_association(np.c_[scores, encoded], df)
+    given_target = compute_residuals(np.c_[scores, encoded], y[:, None])
     return {
         "n": count,
         "target_r": with_target.r,
         "target_p": with_target.p_value,
         "score_r": with_score.r,
         "score_p": with_score.p_value,
-        "direct_p": _measure_association(scores, encoded, np.c_[design, y]).p_value,
-        "map_r": _correlate_given(scores, y, design),
-        "remaining_r": _correlate_given(scores, y, np.c_[design, encoded]),
+        "direct_p": _measure_association(given_target, df - 1).p_value,
+        "map_r": _correlate_given(scores, y, None),
+        "remaining_r": _correlate_given(scores, y, encoded),
     }
 
 

@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['count_differing_people', 'Census', 'take_census']
 
-# %% ../../nbs/validation/33_census.ipynb #a9cc7982
+# %% ../../nbs/validation/33_census.ipynb #77dc00a1
 from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
@@ -13,11 +13,11 @@ from typing import Any
 import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
+from scipy.linalg import orth
 
 from ..core.arrays import Floats, Ints, iterate_blocks
 from ..core.disclosure import MIN_EXPORT_COUNT
 from ..model_selection.targets import Target
-from .metrics import compute_residuals
 
 
 def _find_common_values(X: Floats) -> Floats:
@@ -83,16 +83,17 @@ class Census:
             centre = sum(effects[level] * counts[level] for level in counts) / sum(counts.values())
         return {level: effects[level] - centre for level in counts}
 
-# %% ../../nbs/validation/33_census.ipynb #a0f01870
+# %% ../../nbs/validation/33_census.ipynb #0dae0603
 def _has_small_cell(labels: pd.DataFrame, groups: Ints) -> bool:
     """Whether the indicators of `labels` span that of a cell with too few `groups`."""
     if labels.shape[1] < 2 or labels.empty:
         return False
     cells = labels.groupby(list(labels)).ngroup().to_numpy()
     people = pd.Series(groups).groupby(cells).nunique()
-    indicators = 1.0 * (cells[:, None] == people.index[people < MIN_EXPORT_COUNT].to_numpy())
-    residuals = compute_residuals(indicators, pd.get_dummies(labels).to_numpy(float))
-    return bool((np.abs(residuals).max(0) < 1e-6).any())
+    first_rows = np.unique(cells, return_index=True)[1]
+    basis = orth(pd.get_dummies(labels.iloc[first_rows]).to_numpy(float))
+    is_spanned = np.sum(basis**2, axis=1) > 1 - 1e-9
+    return bool((is_spanned & (people.to_numpy() < MIN_EXPORT_COUNT)).any())
 
 
 def take_census(

@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['FINGERPRINT_SIZE', 'MAX_COLUMN_COUNT', 'FALSE_COPY_RATE', 'MAX_COPY_RATIO', 'Fingerprints']
 
-# %% ../../nbs/validation/36_fingerprints.ipynb #3c0cdf3d
+# %% ../../nbs/validation/36_fingerprints.ipynb #75cf809a
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Self
@@ -22,18 +22,20 @@ MAX_COPY_RATIO = 0.2  # a copy's distance from its original, over that from the 
 
 
 def _sample_columns(X: Floats) -> Floats:
-    return np.asarray(X[:, :: X.shape[1] // MAX_COLUMN_COUNT + 1], float)
+    return X[:, :: X.shape[1] // MAX_COLUMN_COUNT + 1]
 
 
 def _project_rows(X: Floats, mean: Floats, scale: Floats) -> Floats:
-    values = np.nan_to_num((_sample_columns(X) - mean) / scale)
     signs = np.random.RandomState(0).choice([-1, 1], len(mean))  # this stream never changes
-    return np.asarray(
-        values
-        @ (np.eye(FINGERPRINT_SIZE)[np.arange(len(mean)) % FINGERPRINT_SIZE] * signs[:, None])
-    )
+    projection = np.eye(FINGERPRINT_SIZE)[np.arange(len(mean)) % FINGERPRINT_SIZE] * signs[:, None]
+    sample, values = _sample_columns(X), np.empty((len(X), FINGERPRINT_SIZE))
+    for rows in iterate_blocks(*sample.shape):
+        standardised = (sample[rows] - mean) / scale
+        standardised[np.isnan(standardised)] = 0
+        values[rows] = standardised @ projection
+    return values
 
-# %% ../../nbs/validation/36_fingerprints.ipynb #0b09ec90
+# %% ../../nbs/validation/36_fingerprints.ipynb #804b7aac
 @dataclass(frozen=True, eq=False)
 class Fingerprints:
     """A row of `values` for each training scan, and the `mean` and `scale` of the features used."""
@@ -45,23 +47,28 @@ class Fingerprints:
     @classmethod
     def from_features(cls, X: Floats) -> Self:
         """The fingerprints of the rows of `X`, which may have missing values."""
-        sample = np.ma.masked_invalid(_sample_columns(X))
-        mean, scale = sample.mean(0).filled(0), sample.std(0).filled(0)
-        scale = np.where(scale > 0, scale, np.inf)
+        sample = _sample_columns(X)
+        mean, scale = np.empty((2, sample.shape[1]))
+        for columns in iterate_blocks(sample.shape[1], len(X)):
+            values = sample[:, columns].astype(float)
+            is_known = ~np.isnan(values)
+            counts = is_known.sum(0).clip(1)
+            mean[columns] = values.sum(0, where=is_known) / counts
+            squares = np.sum((values - mean[columns]) ** 2, axis=0, where=is_known)
+            scale[columns] = np.sqrt(squares / counts)
+        scale[scale == 0] = np.inf
         return cls(_project_rows(X, mean, scale).astype(np.float32), mean, scale)
 
     def find_seen_scans(
         self, X: Floats, ids: Sequence[str], training_ids: Sequence[str], class_count: int = 1
     ) -> Bools:
         """Which rows of `X`, with these `ids`, are scans of the people with `training_ids`."""
+        from sklearn.neighbors import NearestNeighbors
+
         values, first_rows = np.unique(self.values.astype(float), axis=0, return_index=True)
-        new_values, nearest = _project_rows(X, self.mean, self.scale), np.empty(len(X), int)
-        ratios = np.ones(len(X))
-        for block in iterate_blocks(len(X), values.size):
-            distances = np.linalg.norm(new_values[block, None] - values, axis=2)
-            nearest[block] = first_rows[distances.argmin(1)]
-            closest, second = np.partition(distances, 1)[:, :2].T
-            ratios[block] = closest / second
+        search = NearestNeighbors(n_neighbors=2).fit(values)
+        distances, indices = search.kneighbors(_project_rows(X, self.mean, self.scale))
+        nearest, ratios = first_rows[indices[:, 0]], distances[:, 0] / distances[:, 1]
         # Correlated features vary in fewer dimensions than their count; half is assumed.
         dimension = min(len(self.mean), FINGERPRINT_SIZE) / 2
         max_ratio = min((FALSE_COPY_RATE / len(X)) ** (1 / dimension), MAX_COPY_RATIO)

@@ -4,23 +4,28 @@
 
 # %% auto #0
 __all__ = ['UMAX', 'COVARIATES_ONLY', 'COMBINED', 'SITE_ONLY', 'REMOVED', 'ACCOUNTS', 'INSEPARABLE', 'METRICS', 'CHANCE',
-           'MAX_JACKKNIFE_BLOCKS', 'MIN_GROUP_COUNT', 'compute_margin', 'compute_interval', 'compute_auc',
-           'compute_correlation', 'compute_residuals', 'compute_residual_degrees_of_freedom', 'compute_within_site_auc',
-           'centre_within_sites', 'compute_performance', 'compute_site_performance', 'get_primary_metric',
-           'is_at_chance']
+           'compute_auc', 'compute_correlation', 'compute_residuals', 'compute_residual_degrees_of_freedom',
+           'compute_c_index', 'compute_within_site_auc', 'centre_within_sites', 'compute_performance',
+           'compute_site_performance', 'get_primary_metric', 'is_at_chance']
 
-# %% ../../nbs/validation/02_metrics.ipynb #b5edf177
+# %% ../../nbs/validation/02_metrics.ipynb #9d681112
 from collections.abc import Mapping
+from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import numpy as np
 import pandas as pd
-from scipy.special import stdtrit
 
 from ..core.arrays import Floats, Ints, normalise_rows
 from ..core.errors import InputError
-from ..model_selection.survival import compute_c_index
 from ..model_selection.targets import Target
+from umax_fic.validation.jackknife import (
+    MIN_GROUP_COUNT,
+    Jackknife,
+    compute_wilson_interval,
+    count_concordant_pairs,
+)
 
 UMAX = "UMAX"  # the method's name in a table of accuracies
 COVARIATES_ONLY, COMBINED, SITE_ONLY = "confounds only", "confounds and map", "site only"
@@ -35,50 +40,32 @@ METRICS = {  # each metric's name in a report
     "agreement": "map agreement",
 }
 CHANCE = {"auc": 0.5, "balanced_accuracy": 0.5, "r": 0.0, "c_index": 0.5, "partial_r": 0.0}
-MAX_JACKKNIFE_BLOCKS = 1000  # more groups are left out several at a time, to bound the memory
-MIN_GROUP_COUNT = 4  # with fewer independent subjects, a correlation has no interval
 
-# %% ../../nbs/validation/02_metrics.ipynb #d213367b
-def compute_margin(values: Floats, inflation: float) -> float:
-    """Half of the 95% interval, from a metric's values without each group."""
-    df = len(values) - 1
-    return float(inflation * stdtrit(df, 0.975) * np.sqrt(df * values.var()))
-
-
-def compute_interval(
-    value: float, margin: float, minimum: float, count: float
-) -> tuple[float, float]:
-    """Wilson's interval in [`minimum`, 1]; `count` is the sample size if `margin` is 0."""
-    p, margin = (value - minimum) / (1 - minimum), margin / (1 - minimum)
-    shrinkage = margin**2 / (p * (1 - p)) if margin > 1e-9 and 0 < p < 1 else 1.96**2 / count
-    radius = np.sqrt(shrinkage * p * (1 - p) + shrinkage**2 / 4)
-    bounds = (p + shrinkage / 2 + np.array([-radius, radius])) / (1 + shrinkage)
-    low, high = minimum + (1 - minimum) * bounds
-    return float(low), float(high)
-
-# %% ../../nbs/validation/02_metrics.ipynb #b8a37d13
+# %% ../../nbs/validation/02_metrics.ipynb #c14be783
 def _divide_or_default(numerator: Floats, denominator: Floats, default: float) -> Floats:
     quotient = np.full(len(numerator), default)
     return np.asarray(np.divide(numerator, denominator, out=quotient, where=denominator > 1e-12))
 
 
-def compute_auc(y: Floats, s: Floats, subsets: Floats) -> Floats:
-    """The AUC of the scores `s` in each of the `subsets`; ties count half."""
-    cases, controls = np.flatnonzero(y == 1), np.flatnonzero(y == 0)
-    controls = controls[s[controls].argsort()]
-    controls_below = np.pad(subsets[:, controls].cumsum(1), ((0, 0), (1, 0)))
-    concordant = controls_below[:, s[controls].searchsorted(s[cases], "left")]
-    concordant += controls_below[:, s[controls].searchsorted(s[cases], "right")]
-    pair_counts = subsets[:, cases].sum(1) * controls_below[:, -1]
-    return _divide_or_default((subsets[:, cases] * concordant).sum(1) / 2, pair_counts, 0.5)
+def compute_auc(y: Floats, s: Floats, jackknife: Jackknife) -> Floats:
+    """The replicates of the AUC of the scores `s`; ties count half."""
+    ranks, is_case = np.unique(s, return_inverse=True)[1], y == 1
+    concordant = jackknife.sum_pairs(partial(count_concordant_pairs, ranks, is_case, ~is_case))
+    pair_counts = jackknife.sum_values(is_case) * jackknife.sum_values(~is_case)
+    return _divide_or_default(concordant, pair_counts, 0.5)
 
 
-def compute_correlation(y: Floats, s: Floats, subsets: Floats) -> Floats:
-    """The correlation of `y` and `s` in each of the `subsets`; 0 if either is constant."""
+def compute_correlation(y: Floats, s: Floats, jackknife: Jackknife) -> Floats:
+    """The replicates of the correlation of `y` and `s`; 0 if either is constant."""
     y, s = normalise_rows(compute_residuals(np.column_stack([y, s]), None).T)
-    n, Y, S, YY, SS, YS = np.array([np.ones(len(y)), y, s, y * y, s * s, y * s]) @ subsets.T
+    n, Y, S, YY, SS, YS = map(jackknife.sum_values, [np.ones(len(y)), y, s, y * y, s * s, y * s])
     denominator = np.sqrt(np.abs((n * YY - Y**2) * (n * SS - S**2)))
     return _divide_or_default(n * YS - Y * S, denominator, 0.0).clip(-1, 1)
+
+
+def _remove_rounding_errors(residuals: Floats, values: Floats) -> Floats:
+    """`residuals`, with zeros in each column that is negligible beside that of `values`."""
+    return np.asarray(residuals * (np.abs(residuals).max(0) > 1e-10 * np.abs(values).max(0)))
 
 
 def compute_residuals(values: Floats, covariates: Floats | None) -> Floats:
@@ -87,7 +74,7 @@ def compute_residuals(values: Floats, covariates: Floats | None) -> Floats:
     if covariates is not None:
         Z = normalise_rows((covariates - covariates.mean(0)).T).T
         residuals -= Z @ np.linalg.lstsq(Z, residuals, rcond=1e-8)[0]
-    return np.asarray(residuals * (np.abs(residuals).max(0) > 1e-10 * np.abs(values).max(0)))
+    return _remove_rounding_errors(residuals, values)
 
 
 def compute_residual_degrees_of_freedom(covariates: Floats) -> int:
@@ -95,45 +82,67 @@ def compute_residual_degrees_of_freedom(covariates: Floats) -> int:
     rank = np.linalg.matrix_rank(normalise_rows(compute_residuals(covariates, None).T), 1e-8)
     return len(covariates) - 1 - int(rank)
 
-# %% ../../nbs/validation/02_metrics.ipynb #bd9c4a47
-def compute_within_site_auc(y: Floats, s: Floats, subsets: Floats, sites: Ints) -> Floats:
-    """The weighted mean over `sites` of the AUC of the scores `s`, in each of the `subsets`."""
-    total, weight_sum = np.zeros(len(subsets)), np.zeros(len(subsets))
+# %% ../../nbs/validation/02_metrics.ipynb #c95d0d0d
+def compute_c_index(y: Floats, s: Floats, jackknife: Jackknife, sites: Ints) -> Floats:
+    """The replicates of the C-index of the scores `s` within `sites`, for signed times `y`."""
+    order = 2 * np.unique(np.abs(y), return_inverse=True)[1] + (y < 0)
+    order_count = int(order.max()) + 1
+
+    def count_pairs(ranks: Ints, strata: Ints) -> Floats:
+        strata = np.unique(strata * (sites.max() + 1) + sites, return_inverse=True)[1]
+        counts = np.zeros(len(y))
+        for digit in range(order_count.bit_length()):
+            is_later = (order >> digit) % 2 == 1
+            prefixes = strata * order_count + (order >> (digit + 1))
+            counts += count_concordant_pairs(ranks, (y > 0) & ~is_later, is_later, prefixes)
+        return counts
+
+    concordant = jackknife.sum_pairs(partial(count_pairs, np.unique(s, return_inverse=True)[1]))
+    # If all scores are tied, each comparable pair counts half.
+    comparable = 2 * jackknife.sum_pairs(partial(count_pairs, np.zeros(len(y), int)))
+    return _divide_or_default(concordant, comparable, 0.5)
+
+# %% ../../nbs/validation/02_metrics.ipynb #7cf5f449
+def compute_within_site_auc(y: Floats, s: Floats, jackknife: Jackknife, sites: Ints) -> Floats:
+    """The replicates of the weighted mean over `sites` of the AUC of the scores `s`."""
+    total, weight_sum = np.zeros((2, jackknife.block_count + 1))
     for site in np.unique(sites):
         members = sites == site
-        subset = subsets[:, members]
-        weight = (subset @ y[members]) * (subset @ (1 - y[members])) / subset.sum(1).clip(1)
-        total += weight * compute_auc(y[members], s[members], subset)
+        at_site = jackknife.select_scans(members)
+        cases, controls = at_site.sum_values(y[members]), at_site.sum_values(1 - y[members])
+        weight = cases * controls / (cases + controls).clip(1)
+        total += weight * compute_auc(y[members], s[members], at_site)
         weight_sum += weight
     return _divide_or_default(total, weight_sum, 0.5)
 
 
 def centre_within_sites(values: Floats, sites: Ints) -> Floats:
-    """`values` minus the mean of each site."""
-    return compute_residuals(values[:, None], 1.0 * (sites[:, None] == np.unique(sites)))[:, 0]
+    """`values` minus the mean of each of the `sites`, which are numbered from 0."""
+    means = np.bincount(sites, values) / np.bincount(sites).clip(1)
+    return _remove_rounding_errors(values - means[sites], values)
 
 
 def _compute_metric(
     metric: str,
     y: Floats,
     s: Floats,
-    subsets: Floats,
+    jackknife: Jackknife,
     sites: Ints,
     threshold: float,
     covariates: Floats | None,
 ) -> Floats:
     if metric == "partial_r":
         y, s = compute_residuals(np.column_stack([y, s]), covariates).T
-        return compute_correlation(y, s, subsets)
+        return compute_correlation(y, s, jackknife)
     if metric == "r":
         y, s = centre_within_sites(y, sites), centre_within_sites(s, sites)
-        return compute_correlation(y, s, subsets)
+        return compute_correlation(y, s, jackknife)
     if metric == "c_index":
-        return compute_c_index(y, s, subsets, sites)
+        return compute_c_index(y, s, jackknife, sites)
     predictor = {"auc": s, "balanced_accuracy": 1.0 * (s > threshold)}[metric]
-    return compute_within_site_auc(y, predictor, subsets, sites)
+    return compute_within_site_auc(y, predictor, jackknife, sites)
 
-# %% ../../nbs/validation/02_metrics.ipynb #285f986e
+# %% ../../nbs/validation/02_metrics.ipynb #f807a91d
 def compute_performance(
     y: Floats,
     scores: Mapping[str, Floats],
@@ -157,29 +166,31 @@ def compute_performance(
     group = np.arange(len(y)) if groups is None else pd.factorize(np.asarray(groups))[0]
     if len(np.unique(y)) < 2 or group.max() < 1:
         raise InputError("Accuracy needs at least 2 distinct target values and 2 `groups`.")
-    block = group % MAX_JACKKNIFE_BLOCKS
-    subsets = 1.0 * (block != np.arange(-1, block.max() + 1)[:, None])  # row 0 omits no group
+    jackknife = Jackknife.from_groups(group, cross_validated)
     threshold = target.compute_base_score(y) if threshold is None else threshold
-    count = min(len(set(group[stratum])) for column in y.T for stratum in target.get_strata(column))
-    df = len(y) if covariates is None else max(compute_residual_degrees_of_freedom(covariates), 1)
+    count = min(
+        len(np.unique(group[stratum])) for column in y.T for stratum in target.get_strata(column)
+    )
     site = np.zeros(len(y), int) if sites is None else pd.factorize(np.asarray(sites))[0]
     responses = np.array([target.to_response(column) for column in y.T])
+    jackknives = dict.fromkeys(target.metrics, jackknife)
+    if covariates is not None:
+        df = max(compute_residual_degrees_of_freedom(covariates), 1)
+        inflation = jackknife.inflation * np.sqrt(len(y) / df)
+        jackknives["partial_r"] = replace(jackknife, inflation=inflation)
     rows, reference_values = [], dict[str, Floats]()
     for method, s in scores.items():
-        for metric in target.metrics if covariates is None else [*target.metrics, "partial_r"]:
+        for metric, jackknife in jackknives.items():
             observed = responses if metric == "partial_r" else y.T
             columns = zip(observed, np.reshape(s, y.shape).T, strict=True)
-            design: Any = subsets, site, threshold, covariates
+            design: Any = jackknife, site, threshold, covariates
             values = np.mean([_compute_metric(metric, *pair, *design) for pair in columns], axis=0)
-            inflation = np.sqrt(2 if cross_validated else 1)
-            if metric == "partial_r":
-                inflation *= np.sqrt(len(y) / df)
-            margin = compute_margin(values[1:], inflation)
-            bounds = compute_interval(values[0], margin, 2 * CHANCE[metric] - 1, count)
+            margin = jackknife.compute_margin(values)
+            bounds = compute_wilson_interval(values[0], margin, 2 * CHANCE[metric] - 1, count)
             is_floored = method == COVARIATES_ONLY and values[0] < CHANCE[metric]
             reference = reference_values.setdefault(metric, values)
             difference = reference - (CHANCE[metric] if is_floored else values)
-            offsets = compute_margin(difference[1:], inflation) * np.array([0, -1, 1])
+            offsets = jackknife.compute_margin(difference) * np.array([0, -1, 1])
             rows.append((method, metric, values[0], *bounds, *(difference[0] + offsets)))
     names = ["method", "metric", "value", "low", "high", "lead", "lead_low", "lead_high"]
     return pd.DataFrame(rows, columns=names)

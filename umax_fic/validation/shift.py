@@ -4,8 +4,9 @@
 
 # %% auto #0
 __all__ = ['CRITICAL_Z', 'MIN_FEATURE_SHIFT', 'MAX_FEATURE_SHIFT', 'MAX_SPREAD_RATIO', 'MAX_SUBJECT_DISTANCE', 'MIN_BATCH_SIZE',
-           'MAX_TARGET_DEVIATION', 'SCORE_TOLERANCE', 'MAX_SCALE_ERROR', 'SAMPLE_SIZE', 'MAX_FACTOR_COUNT',
-           'ProfileDesign', 'Regression', 'CohortProfile', 'fit_profile', 'ShiftLimits', 'Shift', 'assess_shift']
+           'MAX_TARGET_DEVIATION', 'SCORE_TOLERANCE', 'MAX_SCALE_ERROR', 'MEDIAN_SAMPLE_SIZE', 'SAMPLE_SIZE',
+           'MAX_FACTOR_COUNT', 'ProfileDesign', 'Regression', 'CohortProfile', 'fit_profile', 'ShiftLimits', 'Shift',
+           'assess_shift']
 
 # %% ../../nbs/validation/35_shift.ipynb #f2a9ce5c
 from dataclasses import dataclass, replace
@@ -147,7 +148,7 @@ def fit_profile(
     score_model = Regression.from_arrays(scores, Z, deviations)
     return CohortProfile(design, features, score_model, target_model, people_count)
 
-# %% ../../nbs/validation/35_shift.ipynb #4b8621e3
+# %% ../../nbs/validation/35_shift.ipynb #a4af7542
 CRITICAL_Z = 3.3  # a one-sided level of 0.0005 for each test
 MIN_FEATURE_SHIFT = 0.1  # in SD; a smaller one is ignored in a cohort of any size
 MAX_FEATURE_SHIFT = 1  # in SD, in the map's features; a larger one counts wherever the scores lie
@@ -157,6 +158,7 @@ MIN_BATCH_SIZE = 5  # the fewest scans that have a centre and a spread of their 
 MAX_TARGET_DEVIATION = 2.5  # in SD; how far a cohort's mean may lie from the training mean
 SCORE_TOLERANCE = 0.5  # in SD of the error; this bias lowers a 90% interval's coverage to 86%
 MAX_SCALE_ERROR = 0.25  # the final map may separate subjects this much more than the folds' maps
+MEDIAN_SAMPLE_SIZE = 2000  # new scans, whose median then has an error of about 0.03 SD
 SAMPLE_SIZE = 200  # training scans, whose pairs measure how the features correlate
 
 # %% ../../nbs/validation/35_shift.ipynb #85d21efc
@@ -277,16 +279,20 @@ def _remove_patterns(
         coefficients = coefficients.clip(*bounds)
     return values - coefficients.astype(values.dtype) @ patterns, coefficients
 
-# %% ../../nbs/validation/35_shift.ipynb #ba63d27b
+# %% ../../nbs/validation/35_shift.ipynb #9728db06
 def _assess_spread(
     deviations: Floats, patterns: Floats, weights: Floats, limits: ShiftLimits
 ) -> tuple[Bools, float, bool]:
     """The outliers among the standardised `deviations`, the spread ratio, and if it is extreme."""
     (log_median, log_scale), count = limits.log_distances, len(deviations)
     is_batch = count >= MIN_BATCH_SIZE
-    centred = deviations - np.median(deviations, axis=0) if is_batch else deviations
-    total = np.sqrt(centred**2 @ weights)
-    unexplained = np.sqrt(_remove_patterns(centred, patterns, weights)[0] ** 2 @ weights)
+    sample = deviations[:: count // MEDIAN_SAMPLE_SIZE + 1]
+    centre = np.median(sample, axis=0) if is_batch else 0
+    total, unexplained = np.empty((2, count))
+    for rows in iterate_blocks(*deviations.shape):
+        centred = deviations[rows] - centre
+        total[rows] = np.sqrt(centred**2 @ weights)
+        unexplained[rows] = np.sqrt(_remove_patterns(centred, patterns, weights)[0] ** 2 @ weights)
     max_distance = max(MAX_SUBJECT_DISTANCE, np.exp(log_median + 5 * log_scale))
     if not is_batch or not weights.any():
         return unexplained > max_distance, np.nan, False
@@ -343,7 +349,7 @@ def _contradicts_targets(
     )
     return bool((excess > np.maximum(limits.score_tolerance, CRITICAL_Z * margins)).any())
 
-# %% ../../nbs/validation/35_shift.ipynb #823fd7fd
+# %% ../../nbs/validation/35_shift.ipynb #8d91892f
 def assess_shift(
     profile: CohortProfile,
     limits: ShiftLimits,
@@ -358,7 +364,9 @@ def assess_shift(
     `scores` and `targets`, which are NaN where unknown, have a column for each row of `coefs`.
     """
     features, weights = profile.features, _build_feature_weights(profile, coefs)
-    deviations = features.standardise(features.compute_deviations(X, Z))
+    deviations = np.empty(X.shape, np.float32)
+    for block in iterate_blocks(*X.shape):
+        deviations[block] = features.standardise(features.compute_deviations(X[block], Z[block]))
     patterns = features.standardise(features.patterns)
     is_outlier, spread_ratio, has_other_scale = _assess_spread(
         deviations, patterns, weights[1], limits

@@ -6,7 +6,7 @@
 __all__ = ['get_exchangeability_structure', 'draw_permuted_targets', 'compute_sequential_p', 'PermutationResult',
            'run_permutation_test']
 
-# %% ../../nbs/validation/21_significance.ipynb #2124ff61
+# %% ../../nbs/validation/21_significance.ipynb #daff11ce
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from pathlib import Path
@@ -27,6 +27,7 @@ from ..model_selection.targets import permute_within_blocks
 from ..model_selection.tuning import LinearMethod
 from .cohort_arrays import CohortArrays, NestedSplitter
 from .confounds import build_confound_design
+from .jackknife import Jackknife
 from .metrics import compute_auc, compute_residuals, get_primary_metric
 from .nested_cv import compute_held_out_effect
 from .nested_fits import NestedFits
@@ -67,7 +68,7 @@ def compute_sequential_p(observed: float, null: Floats, stop_count: int) -> floa
         return stop_count / (int(exceedances[stop_count - 1]) + 1)
     return (len(exceedances) + 1) / (len(null) + 1)
 
-# %% ../../nbs/validation/21_significance.ipynb #bdb10ba1
+# %% ../../nbs/validation/21_significance.ipynb #85654de8
 def _studentize_correlations(parts: Floats, target: Floats, item: Ints) -> Floats:
     """The correlation of each unit row of `parts` with `target`, over its standard error."""
     correlations = parts @ target
@@ -108,7 +109,7 @@ def _compute_statistics(
     row_sets = residuals[1:2], residuals[2:]
     studentized = [_studentize_correlations(rows, residuals[0], item) for rows in row_sets]
     if get_primary_metric(arrays.target, arrays.covariates is not None) == "auc":
-        values[0] = compute_auc(y, scores, np.ones((1, len(y))))[0]
+        values[0] = compute_auc(y, scores, Jackknife.from_groups(np.zeros(len(y))))[0]
     return np.array([values, np.concatenate(studentized)])
 
 # %% ../../nbs/validation/21_significance.ipynb #c8e90661

@@ -6,7 +6,7 @@
 __all__ = ['MAX_MEAN_DISTANCE', 'LEVEL', 'check_independence', 'build_difference_table', 'build_shift_table',
            'measure_association', 'build_replication_table']
 
-# %% ../../../nbs/studies/biomarker/26_cohort_differences.ipynb #05bc9d5e
+# %% ../../../nbs/studies/biomarker/26_cohort_differences.ipynb #340ea003
 from typing import Any
 
 import numpy as np
@@ -18,14 +18,14 @@ from .data import MapData
 from .scoring import ScoredCohort, get_group_indices
 from .training_record import TrainingRecord
 from ...validation.confounds import build_confound_design
+from ...validation.jackknife import MIN_GROUP_COUNT
 from umax_fic.validation.metrics import (
-    MIN_GROUP_COUNT,
     compute_residual_degrees_of_freedom,
     compute_residuals,
 )
 from ...validation.shift import MAX_TARGET_DEVIATION
 
-# %% ../../../nbs/studies/biomarker/26_cohort_differences.ipynb #ff3fa9ed
+# %% ../../../nbs/studies/biomarker/26_cohort_differences.ipynb #22eaac62
 MAX_MEAN_DISTANCE = 0.01  # in standard errors; an independent cohort's means are about 1 away
 
 
@@ -36,7 +36,7 @@ def _find_training_scans(study: MapData, scored: ScoredCohort) -> Bools:
         return record.fingerprints.find_seen_scans(cohort.X, cohort.ids, training_ids, class_count)
     if study.scores is not None:
         keys = ["participant_id", "observed"]
-        is_shared = np.isin(cohort.ids, study.scores["participant_id"])
+        is_shared = pd.Index(cohort.ids).isin(study.scores["participant_id"])
         pairs = pd.MultiIndex.from_frame(scored.table[keys])
         is_equal = pairs.isin(pd.MultiIndex.from_frame(study.scores[keys]))
         return np.asarray(is_shared & (is_equal.sum() >= 0.9 * is_shared.sum()))
@@ -62,7 +62,7 @@ def check_independence(study: MapData, scored: ScoredCohort) -> list[str]:
             "An exported model holds no IDs, so it cannot recognise single training subjects. "
             "Make sure that the cohorts share none."
         ]
-    if count := np.isin(ids, study.scores["participant_id"]).sum():
+    if count := pd.Index(ids).isin(study.scores["participant_id"]).sum():
         return [
             f"{count:,} IDs also occur in the training cohort. Their data do not resemble those "
             "subjects', so they are taken for other people."

@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['MapEvaluator']
 
-# %% ../../../nbs/studies/biomarker/24_evaluation.ipynb #2b47f504
+# %% ../../../nbs/studies/biomarker/24_evaluation.ipynb #3b27c652
 from collections.abc import Sequence
 from typing import Any
 
@@ -35,7 +35,7 @@ from umax_fic.studies.biomarker.predictor import (
 )
 from .scoring import NEW_SITE, ScoredCohort, score_cohort
 from .validation import MapValidation
-from ...validation.metrics import MIN_GROUP_COUNT
+from ...validation.jackknife import MIN_GROUP_COUNT
 
 
 def _check_targets(study: MapData, scored: ScoredCohort) -> None:

@@ -6,7 +6,7 @@
 __all__ = ['ALL', 'WITHIN_SITES', 'MAX_NUMERIC_LEVELS', 'FULL_MODEL', 'COVARIATES_ALONE', 'NO_MODEL', 'build_metric_table',
            'build_internal_table', 'build_comparison_table', 'build_net_benefit_table']
 
-# %% ../../../nbs/studies/biomarker/25_external_metrics.ipynb #6585199a
+# %% ../../../nbs/studies/biomarker/25_external_metrics.ipynb #14e66e5f
 from collections.abc import Iterator, Sequence
 from typing import Any
 
@@ -21,7 +21,7 @@ from .data import MapData
 from .scoring import ScoredCohort, build_score_table, get_group_indices
 from ...validation.clinical import compute_net_benefit, count_denominator, measure_predictions
 from ...validation.conformal import find_covered_scans
-from ...validation.jackknife import Jackknife, compute_subset_means
+from ...validation.jackknife import Jackknife
 from ...validation.metrics import UMAX
 
 ALL, WITHIN_SITES = "all", "within sites"
@@ -57,7 +57,7 @@ def _iterate_subsets(
         for label in labels[rows].cat.remove_unused_categories().cat.categories:
             yield column, label, rows & (labels == label).to_numpy()
 
-# %% ../../../nbs/studies/biomarker/25_external_metrics.ipynb #757ba282
+# %% ../../../nbs/studies/biomarker/25_external_metrics.ipynb #f7577cd0
 def _build_jackknife(scored: ScoredCohort, rows: Bools) -> Jackknife:
     return Jackknife.from_groups(get_group_indices(scored.cohort)[rows])
 
@@ -65,7 +65,7 @@ def _build_jackknife(scored: ScoredCohort, rows: Bools) -> Jackknife:
 def _average_classes(
     table: pd.DataFrame, classes: Sequence[str], jackknife: Jackknife, sites: Any = None
 ) -> dict[str, Floats]:
-    by_class = list(measure_predictions(table, classes, jackknife.subsets, sites).values())
+    by_class = list(measure_predictions(table, classes, jackknife, sites).values())
     return {name: np.mean([each[name] for each in by_class], axis=0) for name in by_class[0]}
 
 
@@ -93,7 +93,7 @@ def _measure_subset(scored: ScoredCohort, rows: Bools, within_sites: bool) -> li
         ]
         replicates["balanced_accuracy"] = np.mean(recalls, axis=0)
     if (is_covered := find_covered_scans(table)) is not None:
-        replicates["coverage"] = compute_subset_means(is_covered, jackknife.subsets)
+        replicates["coverage"] = jackknife.average_values(is_covered)
     for metric, values in replicates.items():
         count = count_denominator(table, metric, classes[1]) if len(classes) == 2 else len(table)
         estimates.append((metric, values[0], *jackknife.compute_interval(values, metric, count)))

@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['read_new_subjects', 'describe_shifts', 'describe_reading', 'MapPredictor']
 
-# %% ../../../nbs/studies/biomarker/20_predictor.ipynb #960de975
+# %% ../../../nbs/studies/biomarker/20_predictor.ipynb #07120078
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any
@@ -38,7 +38,8 @@ from umax_fic.validation.clinical import (
     format_estimate,
     summarise_metrics,
 )
-from ...validation.metrics import MIN_GROUP_COUNT, UMAX
+from ...validation.jackknife import MIN_GROUP_COUNT
+from ...validation.metrics import UMAX
 
 # %% ../../../nbs/studies/biomarker/20_predictor.ipynb #5c565d92
 def read_new_subjects(

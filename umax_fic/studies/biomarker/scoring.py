@@ -6,7 +6,7 @@
 __all__ = ['MIN_REFERENCE_COUNT', 'NEW_SITE', 'OFFSET', 'OTHER_SCALE', 'OUTLIER', 'MAX_SAMPLED_FEATURES', 'get_group_indices',
            'build_score_table', 'ScoredCohort', 'score_cohort', 'calibrate_scorers']
 
-# %% ../../../nbs/studies/biomarker/19_scoring.ipynb #395ae069
+# %% ../../../nbs/studies/biomarker/19_scoring.ipynb #ebc63941
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any
@@ -32,8 +32,9 @@ from umax_fic.validation.conformal import (
 )
 from ...validation.confounds import build_confound_design
 from ...validation.fingerprints import Fingerprints
+from ...validation.jackknife import MIN_GROUP_COUNT
 from ...validation.map_similarity import estimate_effective_counts
-from ...validation.metrics import MIN_GROUP_COUNT, compute_performance
+from ...validation.metrics import compute_performance
 from ...validation.prediction import fit_outcome_model
 from ...validation.shift import SAMPLE_SIZE, Shift, ShiftLimits, assess_shift, fit_profile
 
