@@ -17,6 +17,7 @@ from umax_fic.brain.features.base import Regions
 from umax_fic.brain.features.volume import VolumeSpace
 from umax_fic.brain.volume.grid import Grid
 from umax_fic.report import map_brains, surface_plots
+from umax_fic.report.brain_views import PixelImage
 from umax_fic.studies.biomarker.figures import plot_lesion_counts, plot_maps
 from umax_fic.studies.biomarker.regions import build_region_table
 from umax_fic.studies.biomarker.report import list_key_results
@@ -206,7 +207,7 @@ def test_region_table_does_not_repeat_a_features_name():
 
 
 def get_slice_pixels(figure, index=-1):
-    return np.asarray(figure.axes[index].images[0].get_array(), int)
+    return np.asarray(figure.findobj(PixelImage)[index].pixels, int)
 
 
 @pytest.mark.parametrize("is_recorded", [True, False])

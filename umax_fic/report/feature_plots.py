@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['MAX_BARS', 'MAX_CONNECTIONS', 'plot_feature_bars', 'plot_matrices', 'plot_connections']
 
-# %% ../../nbs/report/12_feature_plots.ipynb #bbb1bc54
+# %% ../../nbs/report/12_feature_plots.ipynb #1d1f07c0
 import math
 import textwrap
 from collections.abc import Mapping, Sequence
@@ -14,9 +14,11 @@ from typing import Any
 import numpy as np
 import pandas as pd
 from matplotlib.cm import ScalarMappable
+from matplotlib.collections import LineCollection
 from matplotlib.colors import Normalize
 
 from ..core.arrays import Floats
+from .brain_views import add_glass_brain
 from .map_brains import create_brain_panels
 from umax_fic.report.style import (
     GREY,
@@ -69,7 +71,7 @@ def plot_feature_bars(
     figure.supxlabel(label + scope, fontsize=7)
     return figure
 
-# %% ../../nbs/report/12_feature_plots.ipynb #4d41175c
+# %% ../../nbs/report/12_feature_plots.ipynb #948f714d
 def _select_ticks(centres: pd.Series, min_distance: float) -> tuple[list[float], list[str]]:
     positions, labels = list[float](), []
     for name, position in centres.items():
@@ -108,20 +110,20 @@ def plot_matrices(maps: Mapping[str, Floats], regions: pd.DataFrame, label: str)
     figure.colorbar(image, ax=axes, label=label, shrink=0.6, aspect=30)
     return figure
 
-
+# %% ../../nbs/report/12_feature_plots.ipynb #db6f705d
 @apply_report_style
 def plot_connections(maps: Mapping[str, Floats], coordinates: Floats, label: str) -> JournalFigure:
     """The `MAX_CONNECTIONS` largest entries of each of `maps`, between MNI `coordinates`."""
-    from nilearn.plotting import plot_connectome
-
     scale = ScalarMappable(Normalize(-1, 1), SIGNED)
     figure, rectangles = create_brain_panels(list(maps), 1, 1.75, label, scale)
-    options = {"node_color": GREY, "node_size": 2, "edge_kwargs": {"linewidth": 1}, "alpha": 0.4}
-    options |= {"edge_cmap": SIGNED, "edge_vmin": -1, "edge_vmax": 1, "edge_threshold": 1e-12}
-    options |= {"display_mode": "ortho", "colorbar": False, "annotate": False, "figure": figure}
+    pairs = np.column_stack(np.triu_indices(len(coordinates), 1))
     for rectangle, matrix in zip(rectangles, maps.values(), strict=True):
-        upper = np.triu(matrix, 1)
-        upper.flat[np.argsort(np.abs(upper), axis=None)[:-MAX_CONNECTIONS]] = 0
-        ax = figure.add_axes(rectangle)
-        plot_connectome(upper + upper.T, coordinates, axes=ax, **options).annotate(size=6)
+        weights = matrix[tuple(pairs.T)]
+        largest = np.argsort(np.abs(weights))[-MAX_CONNECTIONS:]
+        largest = largest[weights[largest] != 0]
+        colours = scale.to_rgba(weights[largest])
+        for axis, ax in enumerate(add_glass_brain(figure, rectangle, "xyz", 0.4, 6).values()):
+            points = np.delete(coordinates, axis, axis=1)
+            ax.add_collection(LineCollection(list(points[pairs[largest]]), colors=colours, lw=1))
+            ax.scatter(*points.T, s=2, color=GREY, zorder=3)
     return figure

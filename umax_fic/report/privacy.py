@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['select_anonymous']
 
-# %% ../../nbs/report/02_privacy.ipynb #e09f7430
+# %% ../../nbs/report/02_privacy.ipynb #b00dad60
 import re
 from collections.abc import Iterable
 
@@ -14,6 +14,9 @@ _FILE_PATTERN = r"\w\w[/\\]\w|\w\.(?:nii|img|hdr|mg[hz]|[ct]sv|txt|xlsx?|xml|mat
 
 def select_anonymous(sentences: Iterable[str], participant_ids: Iterable[str]) -> list[str]:
     """The `sentences` that contain no path, no file name and none of the `participant_ids`."""
-    ids = (rf"(?<![^\W_]){re.escape(name)}(?![^\W_])" for name in set(participant_ids))
+    sentences = list(sentences)
+    text = "\n".join(sentences).lower()
+    candidates = {name for name in participant_ids if name.lower() in text}  # a short pattern
+    ids = (rf"(?<![^\W_]){re.escape(name)}(?![^\W_])" for name in candidates)
     pattern = re.compile("|".join([_FILE_PATTERN, *ids]), re.IGNORECASE)
     return [sentence for sentence in sentences if not pattern.search(sentence)]

@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['VIEW_SHAPE', 'SurfaceView', 'build_surface_views', 'plot_surfaces']
 
-# %% ../../nbs/report/13_surface_plots.ipynb #bf6a3437
+# %% ../../nbs/report/13_surface_plots.ipynb #6f9b7049
 from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
@@ -19,6 +19,7 @@ from matplotlib.figure import Figure
 from matplotlib.transforms import IdentityTransform
 
 from ..core.arrays import Floats, Ints
+from .brain_views import PixelImage
 from .map_brains import build_signed_colormap, create_brain_panels
 from .style import GREY, JournalFigure, apply_report_style
 
@@ -83,7 +84,7 @@ def build_surface_views(meshes: Mapping[str, tuple[Floats, Ints]]) -> list[Surfa
             views.append(SurfaceView(side, name, ordered, indices, *shading))
     return views
 
-# %% ../../nbs/report/13_surface_plots.ipynb #64fe2249
+# %% ../../nbs/report/13_surface_plots.ipynb #a11c9d93
 def _colour_view(view: SurfaceView, values: Floats) -> Ints:
     corners = values[view.faces]
     largest = corners[np.arange(len(corners)), np.nan_to_num(np.abs(corners), nan=-1).argmax(1)]
@@ -98,23 +99,22 @@ def plot_surfaces(
     maps: Mapping[str, Mapping[str, Floats]], views: list[SurfaceView], label: str
 ) -> JournalFigure:
     """`maps` by title, each with values from -1 to 1 for the hemispheres of `views`."""
-    column_count, scale = (
-        1 if len(maps) < 3 else 2,
-        ScalarMappable(Normalize(-1, 1), build_signed_colormap()),
-    )
+    column_count = 1 if len(maps) < 3 else 2
+    scale = ScalarMappable(Normalize(-1, 1), build_signed_colormap())
     figure, rectangles = create_brain_panels(
-        list(maps), column_count, 1.26 / column_count + 0.14, label, scale
+        list(maps), column_count, (1.24 if column_count == 1 else 0.6) + 0.14, label, scale
     )
-    text_height, step = (
-        0.14 / figure.get_figheight(),
-        column_count,
-    )  # half the size, half the pixels
+    label_height = 0.14 / figure.get_figheight()
     for (left, bottom, width, height), parts in zip(rectangles, maps.values(), strict=True):
-        ax = figure.add_axes((left, bottom + text_height, width, height - text_height))
-        pixels = np.hstack([_colour_view(view, parts[view.side]) for view in views])
-        ax.imshow(pixels[::step, ::step], interpolation="nearest")
-        ax.set_axis_off()
+        pixels = np.hstack([_colour_view(view, parts[view.side]) for view in views])[::-1]
+        bottom, height = bottom + label_height, height - label_height
+        image_width = height * pixels.shape[1] / len(pixels) * figure.get_figheight()
+        image_width /= figure.get_figwidth()
+        left += (width - image_width) / 2
+        figure.add_artist(
+            PixelImage(pixels, (left, bottom, image_width, height), figure.transFigure)
+        )
         for index, view in enumerate(views):
-            name = ax.text((index + 0.5) / len(views), 0, f"{view.side} {view.name}", size=6)
-            name.set(transform=ax.transAxes, ha="center", va="top", color=GREY)
+            x, name = left + image_width * (index + 0.5) / len(views), f"{view.side} {view.name}"
+            figure.text(x, bottom, name, size=6, ha="center", va="top", color=GREY)
     return figure

@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['Maps', 'plot_maps', 'plot_main_map', 'embed_map_viewer', 'plot_lesion_counts', 'plot_strongest_connections']
 
-# %% ../../../nbs/studies/biomarker/14_figures.ipynb #7ee0b150
+# %% ../../../nbs/studies/biomarker/14_figures.ipynb #2c8acb49
 from collections.abc import Mapping
 from functools import lru_cache, singledispatch
 from typing import Any
@@ -21,7 +21,7 @@ from ...brain.features.table import TableSpace
 from ...brain.features.volume import VolumeSpace
 from ...core.arrays import Floats
 from ...report import feature_plots, map_brains, surface_plots
-from ...report.graph_brains import get_located_mask
+from ...report.brain_views import get_located_mask
 from ...report.style import JournalFigure
 from ..base import MissingFigureError
 
@@ -45,7 +45,7 @@ def embed_map_viewer(space: FeatureSpace, weights: Floats) -> Markup:
     """An interactive view of the map, if its kind has one."""
     return Markup()
 
-# %% ../../../nbs/studies/biomarker/14_figures.ipynb #fce61d36
+# %% ../../../nbs/studies/biomarker/14_figures.ipynb #1b784f6b
 @lru_cache(maxsize=1)
 def _select_anatomy(space: VolumeSpace) -> tuple[Nifti1Image | None, str]:
     """The image to draw maps over, with None for the template, and its name."""
@@ -87,7 +87,7 @@ def plot_lesion_counts(space: FeatureSpace, scan_count: int) -> JournalFigure:
 @embed_map_viewer.register
 def _embed_volume_viewer(space: VolumeSpace, weights: Floats) -> Markup:
     anatomy, name = _select_anatomy(space)
-    note = '<p class="note">Weights above 5% of the peak, over {}. Click or drag to move.</p>'
+    note = '<p class="note">The weights over {}. Click a slice or move a slider.</p>'
     return map_brains.embed_viewer(space.to_native(weights), anatomy) + Markup(note).format(name)
 
 # %% ../../../nbs/studies/biomarker/14_figures.ipynb #97857c9a

@@ -5,18 +5,18 @@
 # %% auto #0
 __all__ = ['GraphPlots']
 
-# %% ../../../nbs/studies/graph/12_plot_methods.ipynb #48691dd6
+# %% ../../../nbs/studies/graph/12_plot_methods.ipynb #4e3e73e1
 import pandas as pd
 
 from ...core.arrays import Floats
 from ...report import graph_brains as brains
 from ...report import graph_plots as plots
-from ...report.graph_plots import plot_network_effects
+from ...report.brain_views import get_located_mask
 from ...report.style import JournalFigure
 from ..base import StudyResult, document_figure, require_figure_data
 from .narrative import GraphSummary, select_supported_edges
 
-# %% ../../../nbs/studies/graph/12_plot_methods.ipynb #51a90acb
+# %% ../../../nbs/studies/graph/12_plot_methods.ipynb #9c7f525e
 class _EvidencePlots(StudyResult):
     edges: pd.DataFrame
     regions: pd.DataFrame
@@ -34,7 +34,7 @@ class _EvidencePlots(StudyResult):
     def plot_performance(self) -> JournalFigure:
         """The held-out error and edge counts of every method."""
         require_figure_data(len(self.comparison), "series that are long enough to hold volumes out")
-        return plots.comparison_plot(self.comparison).with_caption(
+        return plots.plot_comparison(self.comparison).with_caption(
             "The error is a share of the training variance. Its bars are two standard errors of a "
             "method's difference from the FIC graph (dashed)."
         )
@@ -44,7 +44,7 @@ class _EvidencePlots(StudyResult):
         """The effect on each network pair, with its interval and p-value. Needs a `target`."""
         tests = self.network_tests
         require_figure_data(len(tests) and tests["low"].notna().any(), "a `target`")
-        return plot_network_effects(tests.dropna(subset="low")).with_caption(
+        return plots.plot_network_effects(tests.dropna(subset="low")).with_caption(
             "Effects with 95% intervals, each for its own network pair. The p-values are "
             "family-wise; a filled point is significant."
         )
@@ -53,7 +53,7 @@ class _EvidencePlots(StudyResult):
     def plot_focus(self) -> JournalFigure:
         """The estimate of the focus in each region, with its interval. Needs a `focus`."""
         require_figure_data("estimate" in self.regions, "a `focus`")
-        return plots.focus_plot(self.regions).with_caption(
+        return plots.plot_focus_estimates(self.regions).with_caption(
             "The series that move most while the focus is active. The interval corrects for the "
             "graph's bias, so the graph's estimate (the dot) can lie outside it."
         )
@@ -65,11 +65,10 @@ class _EvidencePlots(StudyResult):
         require_figure_data(has_data, "an edge, and `n_boot` of 1 or more")
         return plots.plot_edge_stability(self.edges).with_caption(
             "Each point is an edge. A low one depends on a small part of the "
-            "data; a high one need not "
-            "be true."
+            "data; a high one need not be true."
         )
 
-# %% ../../../nbs/studies/graph/12_plot_methods.ipynb #3e593417
+# %% ../../../nbs/studies/graph/12_plot_methods.ipynb #42012427
 class GraphPlots(_EvidencePlots):
     """The `plot_*` methods of a `GraphStudy`."""
 
@@ -80,23 +79,23 @@ class GraphPlots(_EvidencePlots):
     def plot_graph(self) -> JournalFigure:
         """The undirected edges and the arrows, on a glass brain or on a circle."""
         regions, edges = self.regions, select_supported_edges(self.summary, self.edges)
-        panels = brains.panels(edges, regions)
+        panels = brains.select_panel_edges(edges, regions)
         caption = "The graph. Wider lines are larger coefficients."
         if self.summary["focus"]:
             caption += " Edges that touch the focus come first and in full colour."
         if len(self.true_edges):
-            estimate = brains.panels(edges, regions, "Estimate: ").items()
-            truth = brains.panels(self.true_edges, regions, "Truth: ").items()
+            estimate = brains.select_panel_edges(edges, regions, "Estimate: ").items()
+            truth = brains.select_panel_edges(self.true_edges, regions, "Truth: ").items()
             panels = dict(panel for pair in zip(estimate, truth, strict=True) for panel in pair)
         if not brains.has_mni_coordinates(regions):
             if not self.summary.get("is_diary"):
                 caption += " The regions lack MNI coordinates; give x, y and z in `regions` to see "
                 caption += "a brain."
             return brains.plot_circle_graph(panels, regions).with_caption(caption)
-        is_unlocated = ~brains.get_located_mask(regions) & ~regions["empty"]
+        is_unlocated = ~get_located_mask(regions) & ~regions["empty"]
         if unlocated := ", ".join(regions["name"][is_unlocated]):
             caption += f" Not shown, nor their edges, for lack of MNI coordinates: {unlocated}."
         if len(panels) == 2 and len(empty := [key for key in panels if panels[key].empty]) == 1:
             del panels[empty[0]]
             caption += f" There are {empty[0]} to draw."
-        return brains.glass_graph(panels, regions).with_caption(caption)
+        return brains.plot_glass_graph(panels, regions).with_caption(caption)

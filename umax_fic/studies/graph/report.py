@@ -5,14 +5,14 @@
 # %% auto #0
 __all__ = ['MAX_TABLE_ROWS', 'MAX_TITLE_LENGTH', 'list_key_results', 'render_graph_report']
 
-# %% ../../../nbs/studies/graph/13_report.ipynb #87272e12
+# %% ../../../nbs/studies/graph/13_report.ipynb #0706ff80
 from collections.abc import Iterator, Mapping
 
 import pandas as pd
 from markupsafe import Markup
 
 from ...report import graph_brains as brains
-from ...report.html import embed_figure, embed_page, render_template
+from ...report.html import embed_figure, render_template
 from ...report.style import JournalFigure
 from . import narrative
 from .methods import describe_methods
@@ -30,14 +30,14 @@ MAX_TABLE_ROWS, MAX_TITLE_LENGTH = 300, 80
 
 def _embed_viewer(summary: GraphSummary, tables: Tables) -> dict[str, Markup]:
     regions, edges = tables["regions"], narrative.select_supported_edges(summary, tables["edges"])
-    undirected = next(iter(brains.panels(edges, regions).values()))
-    if undirected.empty or not brains.has_mni_coordinates(regions):
+    edges = pd.concat(brains.select_panel_edges(edges, regions).values())
+    if edges.empty or not brains.has_mni_coordinates(regions):
         return {}
-    return {"viewer": embed_page(brains.embed_graph_viewer(undirected, regions), 520)}
+    return {"viewer": brains.embed_graph_viewer(edges, regions)}
 
-# %% ../../../nbs/studies/graph/13_report.ipynb #dc2b237f
+# %% ../../../nbs/studies/graph/13_report.ipynb #ec0da81d
 def list_key_results(summary: GraphSummary, tables: Tables) -> Iterator[tuple[str, str, str]]:
-    """A heading, a value and its explanation for each number on the first screen."""
+    """A heading, a value and its explanation for each number in the report summary."""
     nouns = get_nouns(summary)
     if families := list_test_families(tables, nouns):
         yield (
