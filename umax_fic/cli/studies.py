@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['commands']
 
-# %% ../../nbs/cli/02_studies.ipynb #b5fb3b3b
+# %% ../../nbs/cli/02_studies.ipynb #9ba74018
 import shutil
 from functools import partial
 from pathlib import Path
@@ -18,12 +18,12 @@ from umax_fic.cli.base import (
     Command,
     OverwriteFlag,
     add_option_flags,
+    freeze_imported_objects,
     get_flag,
     handle_errors,
     print_message,
 )
 from ..core.errors import ErrorCollector
-from ..core.memory import pause_garbage_collection
 from ..core.options import list_options
 from ..studies.biomarker.config import BiomarkerConfig
 from ..studies.config import read_config_file
@@ -83,7 +83,7 @@ def _run_study(
     else:
         _save_study(context, run_study(**vars(config)), Path(out), overwrite)
 
-# %% ../../nbs/cli/02_studies.ipynb #681e1f57
+# %% ../../nbs/cli/02_studies.ipynb #0d7067ce
 @commands.command("map", cls=Command, context_settings={"allow_extra_args": True})
 @add_option_flags(list_options(BiomarkerConfig))
 def _run_map(
@@ -103,7 +103,7 @@ def _run_map(
     with handle_errors(context):
         options = _collect_options(context, BiomarkerConfig, options)
 
-        with pause_garbage_collection():
+        with freeze_imported_objects():
             from umax_fic.studies.biomarker.duration import estimate_map_seconds
             from umax_fic.studies.biomarker.pipeline import biomarker_study
             from umax_fic.studies.biomarker.plan import plan_biomarker_study
@@ -117,7 +117,7 @@ def _run_map(
         if checkpoint:
             shutil.rmtree(checkpoint, ignore_errors=True)
 
-# %% ../../nbs/cli/02_studies.ipynb #f2e6f1a2
+# %% ../../nbs/cli/02_studies.ipynb #82438407
 @commands.command("graph", cls=Command)
 @add_option_flags(list_options(GraphConfig))
 def _run_graph(
@@ -132,7 +132,7 @@ def _run_graph(
     with handle_errors(context):
         options = _collect_options(context, GraphConfig, options)
 
-        with pause_garbage_collection():
+        with freeze_imported_objects():
             from umax_fic.studies.graph.pipeline import estimate_graph_seconds, graph_study
             from umax_fic.studies.graph.plan import plan_graph_study
 
@@ -140,7 +140,7 @@ def _run_graph(
         estimate_seconds = partial(estimate_graph_seconds, config)
         _run_study(context, config, plan_graph_study, graph_study, estimate_seconds)
 
-# %% ../../nbs/cli/02_studies.ipynb #88838a0a
+# %% ../../nbs/cli/02_studies.ipynb #e0a931cc
 @commands.command("demo", cls=Command)
 def _run_demo(
     context: typer.Context,
@@ -151,7 +151,7 @@ def _run_demo(
 ) -> None:
     """Run both studies on small simulated data, offline."""
     with handle_errors(context):
-        with pause_garbage_collection():
+        with freeze_imported_objects():
             from umax_fic.io.result_store import MANIFEST, check_output_directory
             from umax_fic.studies.biomarker.demo import run_map_demo
             from umax_fic.studies.graph.demo import run_graph_demo

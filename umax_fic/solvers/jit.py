@@ -11,9 +11,10 @@ from typing import Any
 
 import numba
 
-# %% ../../nbs/solvers/03_jit.ipynb #49f7b346
+# %% ../../nbs/solvers/03_jit.ipynb #058edcfe
 def compile_kernel(**options: Any) -> Callable[[Callable[..., Any]], Any]:
     """Return `numba.njit(**options)`, with a disk cache if a cache directory is writable."""
+    options = {"no_cfunc_wrapper": True} | options  # no kernel is used as a C function pointer
 
     def compile_function(function: Callable[..., Any]) -> Any:
         try:
