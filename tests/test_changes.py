@@ -52,23 +52,23 @@ def test_change_pairs_images_by_their_sessions(tmp_path):
     assert len(study.scores) == 30 and weights.argmin() == np.abs(weights).argmax() == 0
 
 
-def test_saved_change_study_of_series_predicts_as_before(tmp_path):
+def test_saved_change_study_of_connectomes_predicts_as_before(tmp_path):
     """In patients, regions 0 and 1 become correlated between the visits."""
 
-    def write_series(seed):
+    def write_connectomes(seed):
         table, rng = simulate_visits(seed, 24)[0], np.random.default_rng(seed)
         (directory := tmp_path / str(seed)).mkdir()
         for row in table.itertuples():
             series = rng.normal(size=(100, 5))
             if row.group == "patient" and row.session == "ses-10":
                 series[:, 1] += series[:, 0]
-            frame = pd.DataFrame(series).add_prefix("roi")
-            frame.to_csv(directory / f"{row.participant_id}_{row.session}.csv", index=False)
-        return {"participants": table, "series": str(directory / "*.csv")}
+            matrix = pd.DataFrame(series).add_prefix("roi").corr()
+            matrix.to_csv(directory / f"{row.participant_id}_{row.session}.csv")
+        return {"participants": table, "connectomes": str(directory / "*.csv")}
 
-    study = uf.biomarker_study(**write_series(0), target="group", change=True, **QUICK)
-    assert study.weights.stack().idxmax() in [("roi0", "roi1"), ("roi1", "roi0")]
-    new_inputs = write_series(1)
+    study = uf.biomarker_study(**write_connectomes(0), target="group", change=True, **QUICK)
+    assert study.weights["patient"].idxmax() == ("roi0", "roi1")
+    new_inputs = write_connectomes(1)
     scores = uf.load(study.save(tmp_path / "result")).predict(**new_inputs)
     pd.testing.assert_frame_equal(scores, study.predict(**new_inputs))
     assert len(scores) == 24 and scores.attrs["auc"] > 0.9
