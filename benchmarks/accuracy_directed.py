@@ -247,8 +247,8 @@ def add_task(scans, rng, effect=0.0):
 def run_gppi(subjects):
     """The p-value of a t-test over the subjects' interaction coefficients, from region 0 to 1."""
     coefficients = []
-    for each in subjects.values():
-        scan, task = each.runs[0], each.conditions[0]["task"].to_numpy()
+    for subject in subjects.values():
+        scan, task = subject.runs[0], subject.conditions[0]["task"].to_numpy()
         columns = np.column_stack(
             [np.ones(len(task)), task, scan[:, 0], (task - task.mean()) * scan[:, 0]]
         )
@@ -273,8 +273,10 @@ def run_task_study(seed, effect):
     }
     results = {name: value <= 0.05 for name, value in p_values.items()}
     if not effect:
-        correlations = [compute_lagged_correlations([each.volumes], 1) for each in pairs]
-        effects = [estimate_task_effects(each, coef)[0] for each in pairs]
+        correlations = [
+            compute_lagged_correlations([scan_pairs.volumes], 1) for scan_pairs in pairs
+        ]
+        effects = [estimate_task_effects(scan_pairs, coef)[0] for scan_pairs in pairs]
         results["two groups, networks"], results["two groups, pairs"] = run_directed_test(
             correlations, effects, seed
         )

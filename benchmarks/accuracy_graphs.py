@@ -84,9 +84,12 @@ def measure_focus():
         ]
         for k, members in enumerate(networks):
             volumes = select_active_volumes((new / new.std()).to_numpy()[1:], members)
-            own, other = (errors[j].to_numpy()[volumes] for j in (k, 1 - k))
+            focused, other = (errors[j].to_numpy()[volumes] for j in (k, 1 - k))
             rows.append(
-                [other[:, members].mean() / own[:, members].mean(), other.mean() / own.mean()]
+                [
+                    other[:, members].mean() / focused[:, members].mean(),
+                    other.mean() / focused.mean(),
+                ]
             )
     for k, name in enumerate("AB"):
         ratios = np.transpose(rows[k::2])

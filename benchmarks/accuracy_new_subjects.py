@@ -55,7 +55,7 @@ def measure_split(participants, inputs, options, seed):
         for offset in OFFSETS:
             features = inputs["features"] + offset
             blind, shifted = (
-                study.predict(None, each, features=features) for each in (unlabelled, test)
+                study.predict(None, cohort, features=features) for cohort in (unlabelled, test)
             )
             row[f"withheld, {offset} mm, no targets"] = blind["predicted"].isna().mean()
             row[f"withheld, {offset} mm"] = shifted["predicted"].isna().mean()

@@ -29,7 +29,7 @@ def run_tests(series, table, regions, cut_scans):
     """Whether the undirected and the directed network tests find anything."""
     options = DesignOptions(participants=table, target="label", cut_scans=cut_scans)
     design = build_study_design(options, series)
-    lagged = [compute_lagged_correlations([each.runs[0].to_numpy()], 1) for each in design.series]
+    lagged = [compute_lagged_correlations([scan.runs[0].to_numpy()], 1) for scan in design.series]
     undirected, _ = compare_networks(
         design.model, [*map(get_scan_correlations, lagged)], regions, 0
     )
@@ -48,7 +48,7 @@ def main(split_count, region_step):
         indices = np.random.default_rng(seed).permutation(len(cohort))[:SUBJECT_COUNT]
         series = [cohort[index] for index in indices]
         series[1::2] = [replace(s, runs=[s.runs[0][: len(s.runs[0]) // 2]]) for s in series[1::2]]
-        table = sites[[each.subject for each in series]].reset_index()
+        table = sites[[scan.subject for scan in series]].reset_index()
         table["label"] = np.arange(SUBJECT_COUNT) % 2
         for cut_scans, results in findings.items():
             results.append(run_tests(series, table, regions, cut_scans))

@@ -36,6 +36,8 @@ if __name__ == "__main__":
             ).summary
             for seed in range(options.seeds)
         ]
-        auc, p = np.transpose([(each["auc"], each["sequential_p_value"]) for each in summaries])
+        auc, p = np.transpose(
+            [(summary["auc"], summary["sequential_p_value"]) for summary in summaries]
+        )
         cells = f"{auc.mean():.3f} | {auc.std(ddof=1):.3f} | {p.min():.2g} to {p.max():.2g}"
         print(f"| {repeats} | {cells} |", flush=True)

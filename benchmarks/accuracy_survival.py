@@ -47,7 +47,7 @@ def score_tuned_coxnet(X, y, fold, train, test):
         for inner_train, inner_test in to_splits(fold[train]):
             rows = train[inner_train], train[inner_test]
             path = score_coxnet_path(X, y, *rows, l1_ratio=ratio, alphas=penalties)[0]
-            totals[: len(path)] += [measure_c_index(y[rows[1]], each) for each in path]
+            totals[: len(path)] += [measure_c_index(y[rows[1]], scores) for scores in path]
         candidates += zip(totals, scores, strict=True)
     return max(candidates, key=lambda candidate: candidate[0])[1]
 

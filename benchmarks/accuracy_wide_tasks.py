@@ -56,9 +56,9 @@ def main():
         for name, arrays in read_wide_tasks().items()
     }
     table = pd.DataFrame(accuracies).T
-    table["Lead over RidgeCV"] = lead = table["UMAX"] - table["RidgeCV"]
+    table["Lead over RidgeCV"] = paired_difference = table["UMAX"] - table["RidgeCV"]
     print(pd.concat([table, table.mean().to_frame("mean").T]).round(4).to_string())
-    print(f"Standard error of the mean lead, over tasks: {lead.sem():.4f}")
+    print(f"Standard error of the mean lead, over tasks: {paired_difference.sem():.4f}")
 
 
 if __name__ == "__main__":

@@ -5,7 +5,7 @@ contenders by name, ours first. Each contender is called with no arguments, and 
 text on the accuracy that it reached:
 
     @case("ambiguity")
-    def _(size, seed):
+    def time_ambiguity(size, seed):
         S, c = ...  # sized by pick(size, 2_000, 40_000, 400_000)
         return {"ours": lambda: f"gap {uf.ambiguity(S, c).gap:.0e}", "CVXPY": lambda: ...}
 
@@ -37,5 +37,5 @@ def pick(size, small, usual, large):
 
 def real_data():
     if "UMAX_FIC_DATA" not in os.environ:
-        raise Skip("UMAX_FIC_DATA does not name a folder of real data")
+        raise Skip("UMAX_FIC_DATA does not name a directory of real data")
     return Path(os.environ["UMAX_FIC_DATA"])

@@ -43,14 +43,14 @@ def measure_contender(contender):
     warnings.simplefilter("ignore")
     before, times = get_peak_megabytes(), []
     while len(times) < 2 or (sum(times[1:]) < 2 and len(times) < 20):
-        began = time.perf_counter()
-        reached = contender()
-        times.append(time.perf_counter() - began)
+        start_time = time.perf_counter()
+        accuracy = contender()
+        times.append(time.perf_counter() - start_time)
         if len(times) == 1:
             memory = get_peak_megabytes() - before
         if times[0] > 10:
             break
-    return times[0], min(times), memory, reached if isinstance(reached, str) else ""
+    return times[0], min(times), memory, accuracy if isinstance(accuracy, str) else ""
 
 
 def run_case(name, size, seed):
@@ -58,11 +58,11 @@ def run_case(name, size, seed):
         contenders, ours = CASES[name][0](size, seed), None
     except Skip as reason:
         return print(f"| {name} | {size} | skipped: {reason} | | | | | |", flush=True)
-    for who, contender in contenders.items():
-        first, best, memory, reached = run_in_child(measure_contender, contender)
+    for contender_name, contender in contenders.items():
+        first, best, memory, accuracy = run_in_child(measure_contender, contender)
         ours = ours or best
-        figures = f"{first:.3g} | {best:.3g} | {best / ours:.1f} | {memory:.0f} | {reached}"
-        print(f"| {name} | {size} | {who} | {figures} |", flush=True)
+        figures = f"{first:.3g} | {best:.3g} | {best / ours:.1f} | {memory:.0f} | {accuracy}"
+        print(f"| {name} | {size} | {contender_name} | {figures} |", flush=True)
 
 
 def main():

@@ -84,9 +84,11 @@ def format_tables(name):
     reading = {option.name for option in list_options(BiomarkerConfig) if option.is_for_prediction}
     parameters = COMMANDS[name].params
     table = format_table(
-        [format_row(each, None) for each in parameters if each.name not in reading]
+        [format_row(parameter, None) for parameter in parameters if parameter.name not in reading]
     )
-    flags = ", ".join(f"`{each.opts[0]}`" for each in parameters if each.name in reading)
+    flags = ", ".join(
+        f"`{parameter.opts[0]}`" for parameter in parameters if parameter.name in reading
+    )
     return (
         f"{table}\n\nThese flags read the new subjects as for [`map`](#map): {flags}."
         if flags

@@ -12,5 +12,5 @@ os.environ.setdefault("MPLBACKEND", "Agg")
 @pytest.fixture(scope="session")
 def real_data():
     if "UMAX_FIC_DATA" not in os.environ:
-        pytest.skip("UMAX_FIC_DATA does not name a folder of real data")
+        pytest.skip("UMAX_FIC_DATA does not name a directory of real data")
     return Path(os.environ["UMAX_FIC_DATA"])

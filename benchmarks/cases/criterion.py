@@ -32,7 +32,7 @@ def build_table_runners(model, X, y, q):
 
 
 @case("fic_table, linear")
-def _(size, seed):
+def time_linear_table(size, seed):
     import statsmodels.api as sm
 
     q = pick(size, 6, 12, 12)
@@ -41,7 +41,7 @@ def _(size, seed):
 
 
 @case("fic_table, logistic")
-def _(size, seed):
+def time_logistic_table(size, seed):
     import statsmodels.api as sm
 
     q = pick(size, 6, 12, 12)
@@ -51,7 +51,7 @@ def _(size, seed):
 
 
 @case("fic_table, stepwise with p > n, and its plot")
-def _(size, seed):
+def time_stepwise_table(size, seed):
     import matplotlib.pyplot as plt
     import statsmodels.api as sm
 
@@ -72,7 +72,7 @@ def _(size, seed):
 
 def register_penalty_case(name):
     @case(f"penalised_fit, {name}")
-    def _(size, seed):
+    def time_penalised_fit(size, seed):
         from umax_fic.focused.penalties import penalised_fit
 
         X, mean, rng = simulate_regression(
@@ -89,7 +89,7 @@ def register_penalty_case(name):
 
 def register_baseline_case(name):
     @case(f"baseline, {name}")
-    def _(size, seed):
+    def time_baseline_graph(size, seed):
         from umax_fic.brain.simulate_series import random_graph
         from umax_fic.graphs.baselines import build_baseline_graphs
 

@@ -27,7 +27,7 @@ def simulate_inputs(size, seed):
 
 
 @case("biomarker_study")
-def _(size, seed):
+def time_biomarker_study(size, seed):
     import umax_fic as uf
 
     inputs = simulate_inputs(size, seed)
@@ -39,7 +39,7 @@ def _(size, seed):
 
 
 @case("biomarker_study, SOOP at 3 mm", sizes=("usual",))
-def _(size, seed):
+def time_lesion_study(size, seed):
     import umax_fic as uf
 
     soop = real_data() / "soop"
@@ -53,7 +53,7 @@ def _(size, seed):
 
 
 @case("biomarker_study, abide_series", sizes=("usual",))
-def _(size, seed):
+def time_series_study(size, seed):
     import umax_fic as uf
 
     abide = real_data() / "abide_series"
@@ -68,7 +68,7 @@ def _(size, seed):
 
 
 @case("biomarker_study, 5,000 subjects", sizes=("large",))
-def _(size, seed):
+def time_large_study(size, seed):
     import umax_fic as uf
 
     table, images, _ = uf.simulate_cohort(2_500, 2_500, "diffuse", resolution=10, seed=seed)
@@ -79,7 +79,7 @@ def _(size, seed):
 
 
 @case("map report and save")
-def _(size, seed):
+def time_map_saving(size, seed):
     import umax_fic as uf
 
     study, work = (
@@ -94,7 +94,7 @@ def _(size, seed):
 
 
 @case("load and predict, 208 images")
-def _(size, seed):
+def time_loading_and_prediction(size, seed):
     import umax_fic as uf
 
     new, work = simulate_inputs(size, seed + 1), tempfile.TemporaryDirectory()
@@ -108,12 +108,12 @@ def _(size, seed):
 
 
 @case("umax-fic --help", sizes=("small",))
-def _(size, seed):
+def time_help_command(size, seed):
     return {"ours": lambda: run_command("--help")}
 
 
 @case("umax-fic predict, one image", sizes=("small",))
-def _(size, seed):
+def time_predict_command(size, seed):
     saved = Path(__file__).resolve().parents[2] / "tests" / "data" / "saved"
     new = saved / "map_new_subjects"
     words = saved / "map", new / "sub-001.nii.gz", "--participants", new / "participants.tsv"
@@ -121,6 +121,6 @@ def _(size, seed):
 
 
 @case("umax-fic demo", sizes=("small",))
-def _(size, seed):
+def time_demo_command(size, seed):
     work = tempfile.TemporaryDirectory()
     return {"ours": lambda: run_command("demo", "--out", work.name, "--overwrite")}

@@ -58,7 +58,7 @@ def build_umax_run(S, anchor, eps, eta=0.0):
 
 
 @case("one UMAX solve, 208 x 2,000 SOOP voxels", sizes=("usual",))
-def _(size, seed):
+def time_single_solve(size, seed):
     import cvxpy as cp
 
     S, anchor = load_lesion_problem(seed, 208, 2_000)
@@ -92,7 +92,7 @@ def _(size, seed):
 
 
 @case("ambiguity")
-def _(size, seed):
+def time_ambiguity(size, seed):
     from umax_fic import ambiguity
 
     S, _, c = build_lasso_set(*simulate_for_size(size, seed))
@@ -100,7 +100,7 @@ def _(size, seed):
 
 
 @case("UMAX, without and with eta")
-def _(size, seed):
+def time_umax(size, seed):
     S, anchor, _ = build_lasso_set(*simulate_for_size(size, seed))
     eps = 0.4 * compute_width(S, anchor)
     return {
@@ -110,7 +110,7 @@ def _(size, seed):
 
 
 @case("UMAX with alpha2 = 0")
-def _(size, seed):
+def time_exact_fit_umax(size, seed):
     from umax_fic.solvers.cone.support_function import solve_basis_pursuit
 
     rng = np.random.default_rng(seed)
@@ -122,7 +122,7 @@ def _(size, seed):
 
 
 @case("the solver's scan of 208 x 400,000 voxels", sizes=("usual",))
-def _(size, seed):
+def time_column_scan(size, seed):
     from umax_fic.solvers.column_products import DenseMatrix
 
     rng = np.random.default_rng(seed)
@@ -136,7 +136,7 @@ def _(size, seed):
 
 
 @case("the solver's Gram matrix of 208 x 8,000 voxels", sizes=("usual",))
-def _(size, seed):
+def time_gram_matrix(size, seed):
     from umax_fic.solvers.column_products import DenseMatrix, GramUpdater
 
     At = np.random.default_rng(seed).standard_normal((8_000, 208))

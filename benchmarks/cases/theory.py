@@ -19,7 +19,7 @@ def build_lasso_set(X, y):
 
 
 @case("in_rowspace and the rowspace component")
-def _(size, seed):
+def time_rowspace_component(size, seed):
     from umax_fic import in_rowspace
     from umax_fic.unambiguous.relatives import rowspace_component
 
@@ -28,7 +28,7 @@ def _(size, seed):
 
 
 @case("relaxation curve, 6 points")
-def _(size, seed):
+def time_relaxation_curve(size, seed):
     from umax_fic import relaxation_curve
     from umax_fic.unambiguous.statements import support
 
@@ -45,7 +45,7 @@ def _(size, seed):
 
 
 @case("ambiguity and UMAX under a group prior")
-def _(size, seed):
+def time_group_prior(size, seed):
     from umax_fic import ambiguity, umax
     from umax_fic.unambiguous.norms import GroupLasso
 
@@ -58,7 +58,7 @@ def _(size, seed):
 
 
 @case("minimax component")
-def _(size, seed):
+def time_minimax_component(size, seed):
     from umax_fic.unambiguous.relatives import minimax_component
 
     S, anchor, _ = build_lasso_set(
@@ -68,7 +68,7 @@ def _(size, seed):
 
 
 @case("region certificates, 199 null targets")
-def _(size, seed):
+def time_region_certificates(size, seed):
     from umax_fic.unambiguous.candidates import build_candidates, build_neighbourhood_atoms
     from umax_fic.unambiguous.region_certificates import certify_regions
 

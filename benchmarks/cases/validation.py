@@ -33,7 +33,7 @@ def fit_methods(arrays):
 
 
 @case("removing confounds")
-def _(size, seed):
+def time_confound_removal(size, seed):
     from sklearn.linear_model import LinearRegression
 
     from umax_fic.validation.confounds import ConfoundModel, build_confound_design
@@ -50,7 +50,7 @@ def _(size, seed):
 
 
 @case("nested cross-validation, two jobs against one", sizes=("small", "usual"))
-def _(size, seed):
+def time_parallel_nested_cv(size, seed):
     from umax_fic.validation.nested_cv import run_nested_cv
 
     arrays = simulate_arrays(size, seed)
@@ -64,17 +64,17 @@ def _(size, seed):
 
 
 @case("metrics with intervals")
-def _(size, seed):
+def time_metrics(size, seed):
     from umax_fic.model_selection.targets import BINARY
     from umax_fic.validation.metrics import compute_performance
 
-    y, rng = np.arange(pick(size, 50, 208, 2_080)) % 2, np.random.default_rng(seed)
+    y, rng = np.arange(pick(size, 50, 208, 40_000)) % 2, np.random.default_rng(seed)
     scores = {str(k): y + rng.normal(size=len(y)) for k in range(10)}
     return {"ours": lambda: f"AUC {compute_performance(y, scores, BINARY)['value'][0]:.3f}"}
 
 
 @case("permutation test, three permutations", sizes=("small", "usual"))
-def _(size, seed):
+def time_permutation_test(size, seed):
     from umax_fic.validation.significance import run_permutation_test
 
     arrays, method = simulate_arrays(size, seed), build_methods()["UMAX"]
@@ -85,7 +85,7 @@ def _(size, seed):
 
 
 @case("19 permutations of 208 x 4,000, two jobs against one", sizes=("usual",))
-def _(size, seed):
+def time_parallel_permutations(size, seed):
     from dataclasses import replace
 
     from umax_fic.validation.significance import run_permutation_test
@@ -100,7 +100,7 @@ def _(size, seed):
 
 
 @case("999 permuted targets", sizes=("small", "usual"))
-def _(size, seed):
+def time_permuted_targets(size, seed):
     from umax_fic.validation.significance import draw_permuted_targets
 
     arrays = simulate_arrays(size, seed)
@@ -108,7 +108,7 @@ def _(size, seed):
 
 
 @case("split-half agreement and stability")
-def _(size, seed):
+def time_split_half(size, seed):
     from umax_fic.validation.stability import run_split_half
 
     arrays = simulate_arrays(size, seed)
@@ -121,7 +121,7 @@ def _(size, seed):
 
 
 @case("activation pattern")
-def _(size, seed):
+def time_activation_pattern(size, seed):
     from umax_fic.validation.stability import compute_activation_pattern
 
     arrays = simulate_arrays(size, seed)

@@ -36,7 +36,7 @@ def limit_blas_threads() -> Iterator[None]:
     finally:
         _is_limited.set(False)
 
-# %% ../../nbs/core/03_parallel.ipynb #c830cea3
+# %% ../../nbs/core/03_parallel.ipynb #f9436ca3
 T = TypeVar("T")
 MAX_ATTEMPTS = 3  # consecutive cancellations without a result, after which the cluster is at fault
 

@@ -23,11 +23,11 @@ from ..unambiguous.posterior import encode_blocks, fit_posterior_map, weight_blo
 from .cohort_arrays import CohortArrays, NestedSplitter
 from .metrics import compute_performance, get_primary_metric
 
-# %% ../../nbs/validation/28_block_contributions.ipynb #fd20031f
+# %% ../../nbs/validation/28_block_contributions.ipynb #6d8a49b1
 def _fit_subset(fold: TrainingFold, blocks: Ints, is_used: Bools) -> Floats:
     """The posterior map (n,) that uses only the features `is_used`."""
     selection = eye_array(len(blocks), dtype=np.float32, format="csr")[:, is_used]
-    subset = fold.apply_dictionary(selection)
+    subset = fold.compressed.apply_dictionary(selection)
     weighted, weights = weight_blocks(
         subset, encode_blocks(blocks[is_used], subset.matrix.shape[1])
     )

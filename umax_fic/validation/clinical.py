@@ -72,9 +72,9 @@ def _measure_number(
         "calibration_offset": jackknife.average_values(errors),
     }
 
-# %% ../../nbs/validation/05_clinical.ipynb #f2d10ccd
+# %% ../../nbs/validation/05_clinical.ipynb #d23fa9c9
 MAX_NEWTON_STEPS = 30  # a finite estimate converges in under fifteen
-MIN_PROBABILITY = 1e-9
+MIN_PROBABILITY = 1e-9  # keeps the log-odds finite
 
 
 def _estimate_logistic_slopes(

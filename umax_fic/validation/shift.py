@@ -148,7 +148,7 @@ def fit_profile(
     score_model = Regression.from_arrays(scores, Z, deviations)
     return CohortProfile(design, features, score_model, target_model, people_count)
 
-# %% ../../nbs/validation/35_shift.ipynb #a4af7542
+# %% ../../nbs/validation/35_shift.ipynb #145cde54
 CRITICAL_Z = 3.3  # a one-sided level of 0.0005 for each test
 MIN_FEATURE_SHIFT = 0.1  # in SD; a smaller one is ignored in a cohort of any size
 MAX_FEATURE_SHIFT = 1  # in SD, in the map's features; a larger one counts wherever the scores lie
@@ -161,7 +161,7 @@ MAX_SCALE_ERROR = 0.25  # the final map may separate subjects this much more tha
 MEDIAN_SAMPLE_SIZE = 2000  # new scans, whose median then has an error of about 0.03 SD
 SAMPLE_SIZE = 200  # training scans, whose pairs measure how the features correlate
 
-# %% ../../nbs/validation/35_shift.ipynb #85d21efc
+# %% ../../nbs/validation/35_shift.ipynb #7cee6f39
 def _build_feature_weights(profile: CohortProfile, coefs: Floats) -> Floats:
     """Two rows that each sum to 1: equal weights, and the shares of the maps `coefs`."""
     scale = profile.features.scale
@@ -176,6 +176,7 @@ def _find_factor_weights(gram: Floats, feature_count: int) -> Floats:
     """A row of weights on the scans with this `gram` matrix, for each strong unit-length factor."""
     norms = np.sqrt(gram.diagonal()).clip(1e-12)
     values, vectors = np.linalg.eigh(gram / np.outer(norms, norms))
+    # The largest eigenvalue of pure noise, by the Marchenko-Pastur law.
     noise_edge = (1 + np.sqrt(len(gram) / max(feature_count, 1))) ** 2
     count = min(
         int(np.sum(values > 2 * noise_edge)), len(gram) // MIN_EXPORT_COUNT, MAX_FACTOR_COUNT
@@ -199,11 +200,10 @@ def _measure_sampling(
         for block in blocks
     ]
     loadings = scan_weights @ grams[0, :half, half:]
-    return [*grams, grams[0, half:, half:] - loadings.T @ loadings], np.hstack(factors).astype(
-        np.float32
-    )
+    without_factors = grams[0, half:, half:] - loadings.T @ loadings
+    return [*grams, without_factors], np.hstack(factors).astype(np.float32)
 
-# %% ../../nbs/validation/35_shift.ipynb #b5f13a80
+# %% ../../nbs/validation/35_shift.ipynb #38afc946
 @dataclass(frozen=True, eq=False)
 class ShiftLimits:
     """What a training cohort leads one to expect of new subjects, beside its profile."""
@@ -228,25 +228,24 @@ class ShiftLimits:
         error_scale: float,
     ) -> Self:
         """The limits of the training rows; `error_scale` is the SD of a number's errors, or 0."""
-        rows, weights = (
-            slice(0, None, len(X) // SAMPLE_SIZE + 1),
-            _build_feature_weights(profile, coefs),
-        )
+        rows = slice(0, None, len(X) // SAMPLE_SIZE + 1)
+        weights = _build_feature_weights(profile, coefs)
         grams, factors = _measure_sampling(profile, X[rows], Z[rows], targets[rows], weights)
         log_distances = np.log(grams[1].diagonal().clip(1e-12)) / 2
         sizes = np.array([gram.diagonal().mean() for gram in grams]).clip(1e-12)
         extent = MAX_TARGET_DEVIATION * targets.std(0)
-        bounds = (
-            (0 * extent, 1 + 0 * extent) if target.classes else targets.mean(0) + [-extent, extent]
-        )
+        if target.classes:  # any prevalence is plausible
+            bounds = np.array([np.zeros_like(extent), np.ones_like(extent)])
+        else:
+            bounds = targets.mean(0) + np.array([-extent, extent])
+        pair_squares = [np.mean(gram[np.triu_indices(len(gram), 1)] ** 2) for gram in grams]
         return cls(
             factors,
             np.r_[1, 1, sizes[2] / sizes[0]],
-            np.array([np.mean(gram[np.triu_indices(len(gram), 1)] ** 2) for gram in grams])
-            / sizes**2,
+            np.array(pair_squares) / sizes**2,
             np.array([gram.diagonal().var() for gram in grams]) / sizes**2,
             np.array([np.median(log_distances), log_distances.std()]),
-            np.array(bounds),
+            bounds,
             SCORE_TOLERANCE * np.maximum(profile.scores.scale, error_scale),
         )
 
@@ -279,7 +278,7 @@ def _remove_patterns(
         coefficients = coefficients.clip(*bounds)
     return values - coefficients.astype(values.dtype) @ patterns, coefficients
 
-# %% ../../nbs/validation/35_shift.ipynb #9728db06
+# %% ../../nbs/validation/35_shift.ipynb #0bed0dd9
 def _assess_spread(
     deviations: Floats, patterns: Floats, weights: Floats, limits: ShiftLimits
 ) -> tuple[Bools, float, bool]:
@@ -293,10 +292,12 @@ def _assess_spread(
         centred = deviations[rows] - centre
         total[rows] = np.sqrt(centred**2 @ weights)
         unexplained[rows] = np.sqrt(_remove_patterns(centred, patterns, weights)[0] ** 2 @ weights)
+    # Five standard deviations are exceeded by fewer than one scan in a million.
     max_distance = max(MAX_SUBJECT_DISTANCE, np.exp(log_median + 5 * log_scale))
     if not is_batch or not weights.any():
         return unexplained > max_distance, np.nan, False
     low, high = np.median([unexplained, total], axis=1) / np.exp(log_median)
+    # The standard error of a median is 1.25 times that of a mean.
     max_ratio = max(MAX_SPREAD_RATIO, np.exp(1.25 * CRITICAL_Z * log_scale / np.sqrt(count)))
     max_ratio *= np.sqrt(count / (count - 2))  # the median is fitted to the same scans
     is_outlier = unexplained > max_distance * max(np.median(unexplained), 1)

@@ -27,7 +27,7 @@ from umax_fic.validation.map_similarity import (
 MOVE_COUNT = 999  # resolves p to 0.001
 MIN_SHARED_SHARE = 0.5  # of the smaller result's features
 
-# %% ../../../nbs/studies/biomarker/30_comparison.ipynb #c150f407
+# %% ../../../nbs/studies/biomarker/30_comparison.ipynb #a787337c
 def _list_feature_keys(space: FeatureSpace) -> pd.Index:
     table = space.describe_features()
     if "source" in table:  # a connection has no direction
@@ -70,25 +70,22 @@ def _iterate_shared_parts(first: MapStudy, second: MapStudy) -> Iterator[tuple[A
     """Each kind that both have: its space in `first`, and its index and columns in each study."""
     others = list(enumerate(second.scorer.space.iterate_parts()))
     for index, (space, columns) in enumerate(first.scorer.space.iterate_parts()):
-        candidates = [each for each in others if each[1][0].kind == space.kind]
-        for other_index, (other_space, other_columns) in candidates[:1]:
-            others = [each for each in others if each[0] != other_index]
-            yield (
-                space,
-                _match_features(space, other_space),
-                (index, other_index),
-                (columns, other_columns),
-            )
+        for position, (other_index, (other_space, other_columns)) in enumerate(others):
+            if other_space.kind == space.kind:
+                del others[position]
+                matches = _match_features(space, other_space)
+                yield space, matches, (index, other_index), (columns, other_columns)
+                break
 
-# %% ../../../nbs/studies/biomarker/30_comparison.ipynb #70da1e29
+# %% ../../../nbs/studies/biomarker/30_comparison.ipynb #13a870b8
 def _correlate_rows(first: Floats, second: Floats) -> Floats:
     """The correlation of each pair of rows, over the columns in which neither has NaN."""
     is_shared = ~np.isnan(first[0] + second[0])
     if not is_shared.any():
         return np.zeros(len(first))
     first, second = (
-        normalise_rows(each - each.mean(1, keepdims=True))
-        for each in (first[:, is_shared], second[:, is_shared])
+        normalise_rows(rows - rows.mean(1, keepdims=True))
+        for rows in (first[:, is_shared], second[:, is_shared])
     )
     return np.asarray(np.sum(first * second, axis=1))
 
@@ -99,10 +96,8 @@ def _test_by_moves(
     """Each row's correlation, its one-sided p-value, and the 95th percentile under moves."""
     padded = np.c_[first, np.full(len(first), np.nan)]  # index -1 is outside the mask
     moves = islice(iterate_moves(space, np.random.default_rng(seed)), MOVE_COUNT)
-    null, r = (
-        np.array([_correlate_rows(padded[:, move], second) for move in moves]),
-        _correlate_rows(first, second),
-    )
+    null = np.array([_correlate_rows(padded[:, move], second) for move in moves])
+    r = _correlate_rows(first, second)
     p_values = (1 + np.sum(null >= r - 1e-9, axis=0)) / (1 + MOVE_COUNT)
     return r, p_values, np.quantile(null, 0.95, axis=0)
 
@@ -112,7 +107,7 @@ def _compute_expected_correlation(studies: tuple[MapStudy, MapStudy], key: str) 
     agreements = np.array([summary.get(key) for summary in summaries], float).clip(0)
     return float(np.sqrt(np.prod(2 * agreements / (1 + agreements))))
 
-# %% ../../../nbs/studies/biomarker/30_comparison.ipynb #fa4bf482
+# %% ../../../nbs/studies/biomarker/30_comparison.ipynb #8c0f23b6
 def _compare_part(
     studies: tuple[MapStudy, MapStudy], part: tuple[Any, ...], pair: tuple[Any, ...], seed: int
 ) -> pd.DataFrame:
@@ -120,8 +115,8 @@ def _compare_part(
     has_correlations = all("pattern_correlation" in study.maps for study in studies)
     names = "map", "pattern_correlation" if has_correlations else "pattern"
     first, second = (
-        np.array([np.atleast_2d(study.maps[name])[row, own] for name in names], float)
-        for study, row, own in zip(studies, rows, columns, strict=True)
+        np.array([np.atleast_2d(study.maps[name])[row, indices] for name in names], float)
+        for study, row, indices in zip(studies, rows, columns, strict=True)
     )
     second = np.where(matches >= 0, sign * second[:, matches], np.nan)
     r, p_values, limits = _test_by_moves(space, first, second, seed)
@@ -137,7 +132,7 @@ def _compare_part(
     table = table.assign(kind=space.kind, n_features=np.sum(matches >= 0))
     return table.assign(**{"class": label}) if label else table
 
-
+# %% ../../../nbs/studies/biomarker/30_comparison.ipynb #d5de288d
 def compare_maps(
     first: MapStudy | str | os.PathLike[str],
     second: MapStudy | str | os.PathLike[str],

@@ -78,15 +78,15 @@ def _check_census(study: MapData, census: Census) -> None:
                 f"`min_overlap={MIN_WEIGHT_COUNT}` or a `mask` without those locations."
             )
 
-# %% ../../../nbs/studies/biomarker/23_export.ipynb #f15a1279
+# %% ../../../nbs/studies/biomarker/23_export.ipynb #8a90a2f2
 def _remove_small_groups(effect: CovariateEffect, census: Census) -> CovariateEffect:
-    constant, slopes, bends = effect.constant, dict(effect.slopes), dict(effect.bends)
+    constant, slopes, hinge_terms = effect.constant, dict(effect.slopes), dict(effect.bends)
     for name in slopes.keys() & census.sparse_means.keys():
-        term = CovariateEffect(0, {name: slopes[name]}, {name: bends[name]})
+        term = CovariateEffect(0, {name: slopes[name]}, {name: hinge_terms[name]})
         constant += float(np.sum(term.evaluate_table(pd.DataFrame([census.sparse_means]))))
-        slopes[name], bends[name] = 0.0, []
+        slopes[name], hinge_terms[name] = 0.0, []
     offsets = {name: census.remove_small_levels(name, own) for name, own in effect.offsets.items()}
-    return CovariateEffect(constant, slopes, bends, offsets)
+    return CovariateEffect(constant, slopes, hinge_terms, offsets)
 
 
 def _anonymise_outcome(model: OutcomeModel | None, census: Census) -> OutcomeModel | None:
@@ -104,7 +104,9 @@ def _anonymise_spec(spec: InputSpec, census: Census) -> InputSpec:
     columns = []
     for column in spec.columns:
         small_levels = census.get_small_levels(column.name)
-        levels = column.levels and tuple(each for each in column.levels if each not in small_levels)
+        levels = column.levels and tuple(
+            level for level in column.levels if level not in small_levels
+        )
         columns.append(replace(column, levels=levels))
     return replace(spec, columns=tuple(columns), guesses=(), scans=())
 

@@ -57,7 +57,7 @@ def _iterate_subsets(
         for label in labels[rows].cat.remove_unused_categories().cat.categories:
             yield column, label, rows & (labels == label).to_numpy()
 
-# %% ../../../nbs/studies/biomarker/25_external_metrics.ipynb #f7577cd0
+# %% ../../../nbs/studies/biomarker/25_external_metrics.ipynb #765ca19c
 def _build_jackknife(scored: ScoredCohort, rows: Bools) -> Jackknife:
     return Jackknife.from_groups(get_group_indices(scored.cohort)[rows])
 
@@ -66,7 +66,7 @@ def _average_classes(
     table: pd.DataFrame, classes: Sequence[str], jackknife: Jackknife, sites: Any = None
 ) -> dict[str, Floats]:
     by_class = list(measure_predictions(table, classes, jackknife, sites).values())
-    return {name: np.mean([each[name] for each in by_class], axis=0) for name in by_class[0]}
+    return {name: np.mean([values[name] for values in by_class], axis=0) for name in by_class[0]}
 
 
 def _measure_subset(scored: ScoredCohort, rows: Bools, within_sites: bool) -> list[tuple[Any, ...]]:
@@ -113,9 +113,9 @@ def build_metric_table(scored: ScoredCohort, subgroups: Sequence[str]) -> pd.Dat
 
 def build_internal_table(study: MapData) -> pd.DataFrame:
     """The `value`, `low` and `high` of each `metric` in the study's own cross-validation."""
-    own = study.performance[study.performance["method"] == UMAX].dropna(subset="low")
-    own = own[own["metric"] != "balanced_accuracy"]  # a study's is that of `score` alone
-    rows = list(own[["metric", "value", "low", "high"]].itertuples(index=False, name=None))
+    table = study.performance[study.performance["method"] == UMAX].dropna(subset="low")
+    table = table[table["metric"] != "balanced_accuracy"]  # a study's is that of `score` alone
+    rows = list(table[["metric", "value", "low", "high"]].itertuples(index=False, name=None))
     if (metrics := study.prediction_metrics) is not None:
         overall = metrics[: len(study.scorers)].select_dtypes(float).mean()
         for name in overall.filter(regex="(?<!_low)(?<!_high)$").index:
@@ -125,7 +125,7 @@ def build_internal_table(study: MapData) -> pd.DataFrame:
             rows.append((name, overall[name], *bounds))
     return pd.DataFrame(rows, columns=["metric", "value", "low", "high"])
 
-# %% ../../../nbs/studies/biomarker/25_external_metrics.ipynb #a2f9b042
+# %% ../../../nbs/studies/biomarker/25_external_metrics.ipynb #c61f17d8
 FULL_MODEL, COVARIATES_ALONE, NO_MODEL = "model", "covariates alone", "no model"
 
 
@@ -133,7 +133,7 @@ def _predict_without_map(study: MapData, scored: ScoredCohort) -> dict[str, Floa
     """The predictions of each simpler model that `study` holds, with a row for each map."""
     cohort, record, predictions = scored.cohort, study.scorer.training, {}
     zeros = np.zeros(cohort.n_subjects)
-    if models := [each.covariate_model for each in study.scorers if each.covariate_model]:
+    if models := [scorer.covariate_model for scorer in study.scorers if scorer.covariate_model]:
         predictions[COVARIATES_ALONE] = np.array(
             [m.predict(zeros, cohort.confounds) for m in models]
         )

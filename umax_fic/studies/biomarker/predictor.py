@@ -41,7 +41,7 @@ from umax_fic.validation.clinical import (
 from ...validation.jackknife import MIN_GROUP_COUNT
 from ...validation.metrics import UMAX
 
-# %% ../../../nbs/studies/biomarker/20_predictor.ipynb #5c565d92
+# %% ../../../nbs/studies/biomarker/20_predictor.ipynb #9990b9bb
 def read_new_subjects(
     summary: BiomarkerSummary,
     scorers: Sequence[Scorer],
@@ -51,15 +51,13 @@ def read_new_subjects(
     """The subjects in `participants` and in the inputs among `options`, which are `predict`'s."""
     scorer, options = scorers[0], dict(options)
     columns = {name: options.pop(name, None) for name in ("id_column", "sites", "groups", "event")}
-    spec, stated = (
-        scorer.spec,
-        {name: value for name, value in options.items() if value is not None},
-    )
+    spec = scorer.spec
+    stated = {name: value for name, value in options.items() if value is not None}
     shared = {
         "id_column": columns["id_column"] or spec.id_column,
         "missing_codes": spec.missing_codes,
     }
-    weights = np.abs([each.coef for each in scorers]).sum(0)
+    weights = np.abs([class_scorer.coef for class_scorer in scorers]).sum(0)
     reader = build_scoring_reader(
         scorer.space, {**options, **spec.options, **shared, **stated}, weights
     )
@@ -160,7 +158,7 @@ def _describe_withheld(scored: ScoredCohort) -> list[str]:
         )
     return notes
 
-# %% ../../../nbs/studies/biomarker/20_predictor.ipynb #454b09c3
+# %% ../../../nbs/studies/biomarker/20_predictor.ipynb #b3c238d6
 def describe_reading(scored: ScoredCohort) -> list[str]:
     """The notes on how the inputs were read, who was left out, and which levels are new."""
     cohort, scorer = scored.cohort, scored.scorers[0]
@@ -203,13 +201,14 @@ def _measure_accuracy(scored: ScoredCohort) -> tuple[dict[str, float], list[str]
     if (performance := scored.measure_discrimination(compared, rows, True)) is not None:
         if any(scored.doubts[rows]):
             performance = performance[performance["metric"] != "balanced_accuracy"]
-        own, combined = (performance[performance["method"] == name] for name in (UMAX, "combined"))
+        map_rows = performance[performance["method"] == UMAX]
+        combined = performance[performance["method"] == "combined"]
         scope = ", within sites" if len(set(scored.sites[rows])) > 1 else ""
-        accuracies = "; ".join(map(format_accuracy, own.itertuples()))
+        accuracies = "; ".join(map(format_accuracy, map_rows.itertuples()))
         notes = [f"The map alone, on these {rows.sum()} scans{scope}: {accuracies}."]
         for row in combined[:1].itertuples():
             notes.append(f"Covariates and map together: {format_accuracy(row)}.")
-        values = own.set_index("metric")["value"].to_dict()
+        values = map_rows.set_index("metric")["value"].to_dict()
     if scored.has_predictions and rows.any():
         errors, note = _measure_errors(scored)
         values, notes = values | errors, [*notes, note]

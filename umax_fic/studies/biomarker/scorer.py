@@ -137,7 +137,7 @@ class Scorer:
         """The number, or log-odds, from `scores` and covariates; in format 1, `scores` alone."""
         return self.outcome_model.predict(scores, confounds) if self.outcome_model else scores
 
-# %% ../../../nbs/studies/biomarker/18_scorer.ipynb #fa4b9f92
+# %% ../../../nbs/studies/biomarker/18_scorer.ipynb #381a4738
 def serialise_scorer(scorer: Scorer) -> dict[str, Any]:
     """The contents of `model.json` and `model.npz`."""
     model, arrays = asdict(scorer.effect), scorer.space.to_arrays() | {"coef": scorer.coef}
@@ -162,7 +162,8 @@ def deserialise_scorer(
     """The inverse of `serialise_scorer`; `is_change` if the features are changes between visits."""
     space = load_feature_space(model["feature_kind"], arrays)
     transformers = build_feature_transformers(space, is_change)
-    transformers += [SiteHarmoniser(model["site_column"])] * model["is_harmonised"]
+    if model["is_harmonised"]:
+        transformers.append(SiteHarmoniser(model["site_column"]))
     for index, transformer in enumerate(transformers):
         transformer.set_state(select_prefixed(arrays, f"step{index}/"))
     record = select_prefixed(arrays, "training/")
