@@ -154,7 +154,7 @@ def measure_methods(name, arrays, dataset, seed, is_umax_only):
     }
     if name in AGREEMENT_DATASETS:
         halves = run_split_half(arrays, methods, run.fits, null_repeats=2, seed=seed)
-        for column, result in {"agreement": halves, "null agreement": halves.chance}.items():
+        for column, result in {"agreement": halves, "null agreement": halves.null_result}.items():
             columns[column] = result.agreement.set_index("method")["value"]
     if dataset.truth is not None:
         truth = normalise_rows(dataset.truth)

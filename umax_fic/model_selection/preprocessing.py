@@ -38,7 +38,7 @@ def _compute_scales(sd: Floats, mean_deviation: Floats, largest_deviation: Float
         scale[is_rare] = np.maximum(scale[is_rare], np.quantile(scale[is_rare], 0.9))
     return np.where(scale > 0, scale, 1.0)
 
-# %% ../../nbs/model_selection/02_preprocessing.ipynb #a5f9030b
+# %% ../../nbs/model_selection/02_preprocessing.ipynb #661b08ca
 TILE_SIZE = 64  # columns that are transposed together, so that their cache lines stay loaded
 
 
@@ -53,20 +53,23 @@ def _copy_rows(X: Floats, rows: Ints, origin: Floats, At: Floats, start: int) ->
 
 
 @compile_kernel(fastmath={"reassoc", "contract"}, nogil=True)
-def _centre_columns(At: Floats, out: Floats) -> None:
-    """Centre each row of `At`; write its mean, standard, mean and largest deviation to `out`."""
+def _centre_columns(At: Floats, bits: Ints, out: Floats, largest_bits: Ints) -> None:
+    """Centre each row of `At`, and write its mean, standard and mean deviation to `out`.
+
+    `bits` is `At` viewed as integers, and `largest_bits` receives those of the largest deviations.
+    """
     for j in range(len(At)):
         column, total, squares, deviations, largest = At[j], 0.0, 0.0, 0.0, np.int32(0)
         for i in range(len(column)):
             total += column[i]
-        mean, bits = total / len(column), column.view(np.int32)
+        mean = total / len(column)
         for i in range(len(column)):
             column[i] = deviation = column[i] - mean
             squares, deviations = squares + deviation**2, deviations + abs(deviation)
         for i in range(len(column)):  # magnitudes sort as their bits, and integers vectorise
-            largest = max(largest, np.int32(bits[i] & 0x7FFFFFFF))
+            largest = max(largest, np.int32(bits[j, i] & 0x7FFFFFFF))
         out[0, j], out[1, j] = mean, np.sqrt(squares / len(column))
-        out[2, j], out[3, j] = deviations / len(column), np.int32(largest).view(np.float32)
+        out[2, j], largest_bits[j] = deviations / len(column), largest
 
 
 ROUNDING_ERROR = 2e-6  # relative; what single precision leaves of a column that is removed
@@ -80,7 +83,9 @@ def _residualise_columns(At: Floats, basis: Floats, origin: Floats) -> Floats:
     coefficients = At @ basis
     if basis.size:
         At -= coefficients @ basis.T
-    _centre_columns(At, statistics := np.empty((4, len(At))))
+    statistics, largest = np.empty((4, len(At))), np.empty(len(At), np.float32)
+    _centre_columns(At, At.view(np.int32), statistics, largest.view(np.int32))
+    statistics[3] = largest
     statistics[0] += origin
     if basis.size:
         removed = np.linalg.norm(coefficients, axis=1) * np.linalg.norm(basis, axis=1).max()

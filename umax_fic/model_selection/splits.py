@@ -30,7 +30,7 @@ def to_splits(fold: Ints) -> Splits:
     """The training and test indices of each fold."""
     return [(np.flatnonzero(fold != f), np.flatnonzero(fold == f)) for f in np.unique(fold)]
 
-# %% ../../nbs/model_selection/01_splits.ipynb #67276711
+# %% ../../nbs/model_selection/01_splits.ipynb #c64c5a66
 def can_split(y: Floats, target: Target, groups: Ints) -> bool:
     """Whether every stratum of `y` remains when any one of the `groups` is removed."""
     return all(len(np.unique(groups[stratum])) >= 2 for stratum in target.get_strata(y))
@@ -45,9 +45,10 @@ def check_sample_size(y: Floats, target: Target, fold_count: int) -> None:
     counts = [int(stratum.sum()) for stratum in target.get_strata(y)]
     if min(counts) < required_count:
         sizes = ", ".join(map("{} has {}".format, target.describe_strata(), counts))
+        scope = " in each" if len(counts) > 1 else ""
         raise InputError(
             f"Too few subjects: {sizes}, but {fold_count} folds need at least {required_count}"
-            f"{' in each' * (len(counts) > 1)}. Add subjects, or lower `folds` (minimum 2)."
+            f"{scope}. Add subjects, or lower `folds` (minimum 2)."
         )
     if len(np.unique(y)) < 2:
         raise InputError("Every subject has the same target, so there is nothing to predict.")

@@ -176,7 +176,7 @@ def evaluate_split(
     fold = data.build_fold(train)
     return score_grids(fit_grids(methods, fold), fold, data, test)
 
-# %% ../../nbs/model_selection/04_tuning.ipynb #6e4093f8
+# %% ../../nbs/model_selection/04_tuning.ipynb #e6192ab6
 def _compute_gain(training_scores: Floats) -> Floats:
     """The factor that gives each row of `training_scores` a variance of one (or else zero)."""
     score_std = training_scores.std(-1, dtype=float, keepdims=True)
@@ -185,15 +185,17 @@ def _compute_gain(training_scores: Floats) -> Floats:
 
 def _pool_scores(splits: Sequence[SplitScores], weights: Floats) -> Floats:
     """The test scores of the average map for each row of `weights`, in training deviations."""
-    return np.hstack([weights @ each.test * _compute_gain(weights @ each.train) for each in splits])
+    return np.hstack(
+        [weights @ split.test * _compute_gain(weights @ split.train) for split in splits]
+    )
 
 
 def pool_splits(splits: Sequence[SplitScores], target: Target) -> CrossValidationResults:
     """Each setting's test scores over all `splits`, and its stability."""
-    sketch_sum = sum(each.sketch.astype(np.float32) for each in splits)
+    sketch_sum = sum(split.sketch.astype(np.float32) for split in splits)
     stability = np.linalg.norm(sketch_sum, axis=1).astype(float) / len(splits)
     y, scores = (
-        np.hstack([each.test_y for each in splits]),
+        np.hstack([split.test_y for split in splits]),
         _pool_scores(splits, np.eye(len(stability))),
     )
     return CrossValidationResults(y, target, scores, stability)
@@ -226,7 +228,7 @@ def fit_average(
     intercept -= float(coef @ fold.center)
     return LinearFit(component, coef, intercept, mixture, fold.transformer, certificate, calibrated)
 
-# %% ../../nbs/model_selection/04_tuning.ipynb #0ebad2c2
+# %% ../../nbs/model_selection/04_tuning.ipynb #fe1b732d
 def _check_inputs(data: TuningData, target: Target, rows: Ints, row_splits: Splits) -> None:
     X, y, confounds, transformer, _ = data
     confound_count = len(X if confounds is None else confounds)
@@ -268,6 +270,6 @@ def tune_methods(
     scores = Parallel(jobs)(delayed(evaluate_split)(methods, data, *pair) for pair in row_splits)
     fold = data.build_fold(rows)
     return {
-        name: fit_average(method, fold, [each[name] for each in scores], target)
+        name: fit_average(method, fold, [by_method[name] for by_method in scores], target)
         for name, method in methods.items()
     }

@@ -5,13 +5,13 @@
 # %% auto #0
 __all__ = ['SparseMatrix']
 
-# %% ../../nbs/solvers/02_sparse_matrix.ipynb #4563a8f9
+# %% ../../nbs/solvers/02_sparse_matrix.ipynb #4aa79756
 import numpy as np
 from scipy.linalg import blas
 from scipy.sparse import csc_array, csr_array
 
 from ..core.arrays import Floats, Ints, fill_upper_triangle, iterate_blocks
-from .column_products import ColumnMatrix, DenseMatrix
+from .column_products import ColumnMatrix, DenseMatrix, unpack_dictionary
 from .jit import compile_kernel
 
 # %% ../../nbs/solvers/02_sparse_matrix.ipynb #bc9d9874
@@ -61,7 +61,7 @@ def _accumulate_atoms(X: _Compressed, dictionary: _Compressed, out: Floats) -> N
             for entry in range(offsets[j], offsets[j + 1]):
                 total[rows[entry]] += weight * values[entry]
 
-# %% ../../nbs/solvers/02_sparse_matrix.ipynb #f82dcd54
+# %% ../../nbs/solvers/02_sparse_matrix.ipynb #b11005f7
 class SparseMatrix(ColumnMatrix):
     """The residuals of the float32 matrix `X` (m, n), m <= n, on the orthonormal `basis` (m, k)."""
 
@@ -104,8 +104,7 @@ class SparseMatrix(ColumnMatrix):
 
     def multiply_dictionary(self, dictionary: csr_array) -> ColumnMatrix:
         At = np.dot(np.float32(dictionary.T @ -self.coefficients), np.float32(self.basis.T))
-        atoms = dictionary.indptr, dictionary.indices, dictionary.data
-        _accumulate_atoms(self.compressed, atoms, At)
+        _accumulate_atoms(self.compressed, unpack_dictionary(dictionary), At)
         return DenseMatrix(At.T)
 
     def compute_gram(self) -> Floats:

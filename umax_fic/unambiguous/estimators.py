@@ -128,7 +128,7 @@ class _UMAX(BaseEstimator):
         self._check_values(design, "confounds")
         return fit.score(features, design)
 
-# %% ../../nbs/unambiguous/24_estimators.ipynb #6bd0cae6
+# %% ../../nbs/unambiguous/24_estimators.ipynb #8b3ce905
 _FIXED_DOC = """
     anchor : float
         The lasso penalty of the anchor, as a share of the one that makes it zero.
@@ -214,10 +214,11 @@ _EXAMPLE_DOC = """
 
 
 def _build_docstring(name: str, summary: str, *parameters: str) -> str:
-    example = _EXAMPLE_DOC.format(name=name, target="X[:, 3]" + " > 0" * ("Classifier" in name))
+    target = "X[:, 3] > 0" if "Classifier" in name else "X[:, 3]"
+    example = _EXAMPLE_DOC.format(name=name, target=target)
     return f"{summary}\n\n    Parameters\n    ----------{''.join(parameters)}{_SHARED_DOC}{example}"
 
-# %% ../../nbs/unambiguous/24_estimators.ipynb #03bf40dd
+# %% ../../nbs/unambiguous/24_estimators.ipynb #b1000032
 class _Classifier(ClassifierMixin, _UMAX):
     def fit(
         self,
@@ -270,7 +271,8 @@ class _Classifier(ClassifierMixin, _UMAX):
         check_is_fitted(self)
         pairs = zip(self._estimators, self.intercept_, strict=True)
         scores = [
-            each._compute_scores(X, confounds) + shift - each.intercept_ for each, shift in pairs
+            estimator._compute_scores(X, confounds) + shift - estimator.intercept_
+            for estimator, shift in pairs
         ]
         return np.asarray(scores[0] if len(scores) == 1 else np.transpose(scores))
 

@@ -66,7 +66,7 @@ class Configurations(NamedTuple):
     def remove_effect(self, slot: int) -> "Configurations":
         return Configurations(np.delete(self.indices, slot, axis=1), self.variances)
 
-# %% ../../nbs/unambiguous/10_focal_posterior.ipynb #ebfda039
+# %% ../../nbs/unambiguous/10_focal_posterior.ipynb #fb205b65
 @dataclass(frozen=True, eq=False)
 class FocalModel:
     """The focal model for one target of length one, among N candidates."""
@@ -77,7 +77,7 @@ class FocalModel:
     log_prior: Floats  # (N,)
     degrees_of_freedom: int
 
-    def _whiten(self, batch: Configurations) -> tuple[Floats, Floats]:
+    def _whiten_correlations(self, batch: Configurations) -> tuple[Floats, Floats]:
         """The inverse Cholesky factors (P, k, k), and their products (P, k) with u."""
         indices = batch.indices
         ridge = np.eye(indices.shape[1]) / batch.variances[:, None, None]
@@ -87,18 +87,18 @@ class FocalModel:
 
     def compute_log_likelihood(self, batch: Configurations) -> Floats:
         """The log likelihood (P,) of each configuration, against noise alone."""
-        inverses, whitened = self._whiten(batch)
+        inverses, whitened = self._whiten_correlations(batch)
         pivots = np.einsum("pkk->pk", inverses) / np.sqrt(batch.variances)[:, None]
         unexplained = (1 - np.sum(whitened**2, axis=1)).clip(1e-12)
         return np.asarray(np.log(pivots).sum(1) - self.degrees_of_freedom / 2 * np.log(unexplained))
 
     def compute_coefficients(self, batch: Configurations) -> Floats:
         """The posterior means (P, k) of each configuration's coefficients."""
-        return np.asarray(np.einsum("pkl,pk->pl", *self._whiten(batch)))
+        return np.asarray(np.einsum("pkl,pk->pl", *self._whiten_correlations(batch)))
 
     def score_additions(self, batch: Configurations) -> tuple[Floats, Floats]:
         """For each added candidate, the log of prior times Bayes factor (P, N), and its score."""
-        inverses, whitened = self._whiten(batch)
+        inverses, whitened = self._whiten_correlations(batch)
         projections = inverses @ self.gram[batch.indices]
         scores = self.correlations - (whitened[:, None] @ projections)[:, 0]
         scores /= np.sqrt((1 - np.sum(whitened**2, axis=1, keepdims=True)).clip(1e-12))

@@ -78,7 +78,7 @@ def _fit_dense_maps(fold: TrainingFold, grid: Sequence[Params], blocks: Ints | N
     maps = [next(filtered) if "ridge" in params else fit_posterior_map(weighted) for params in grid]
     return weights * np.array(maps)
 
-# %% ../../nbs/unambiguous/23_grid.ipynb #13b262bd
+# %% ../../nbs/unambiguous/23_grid.ipynb #71bd463e
 TUNING_GAP = 1e-2  # a relative duality gap
 MAX_SUPPORT_FRACTION = 1 / 3  # the next step could fill the map, at up to 100 times the cost
 MAX_LASSO_FRACTION = 1 / 2  # of the subjects; a denser lasso no longer recovers a sparse mechanism
@@ -127,7 +127,7 @@ class _GridSettings:
             for axis in (self.anchors, self.deltas, self.etas, self.rhos, self.ridges)
         )
         if has_end := 0 in rhos:
-            rhos = sorted({*rhos, *PLAIN_RHOS * self.plain} - {0}, reverse=True)
+            rhos = sorted({*rhos, *(PLAIN_RHOS if self.plain else ())} - {0}, reverse=True)
         points = list(product(anchors, deltas, etas, rhos))
         if 0 in etas and 1 in rhos:
             shares = np.setdiff1d(self.lassos, anchors)[::-1].tolist()
@@ -197,7 +197,7 @@ class _GridFitter(_GridSettings):
 
         return fit_on_priors(fit_maps, fold.compressed, grid, self.priors)
 
-# %% ../../nbs/unambiguous/23_grid.ipynb #9cf0e46d
+# %% ../../nbs/unambiguous/23_grid.ipynb #d0a307a6
 PLAIN_MARGIN = 1.0  # one setting is kept, so the usual one-standard-error rule chooses it
 MAX_SHORTFALL = 3  # standard deviations; chance and the choice of the best seldom give two
 ACCURACY_SPREAD = 0.05  # tau, as a correlation; less costs repeatability, and more accuracy
@@ -221,8 +221,10 @@ class UMAXGrid(_GridFitter, LinearMethod):
     def build_grid(self) -> list[Params]:
         settings = self.list_settings()
         anchors = np.ravel(self.anchors)
-        on_atoms = [each for each in settings if each["rho"] == 0 or each["anchor"] in anchors]
-        return settings + [each | {"prior": name} for name in self.priors for each in on_atoms]
+        on_atoms = [
+            params for params in settings if params["rho"] == 0 or params["anchor"] in anchors
+        ]
+        return settings + [params | {"prior": name} for name in self.priors for params in on_atoms]
 
     def select_weights(self, results: CrossValidationResults) -> Floats:
         grid = self.build_grid()
@@ -236,10 +238,12 @@ class UMAXGrid(_GridFitter, LinearMethod):
         )
         accuracy, covariance = estimate_accuracy(results)
         for index in np.flatnonzero(is_posterior).tolist():
-            has_prior = np.array([each.get("prior") == grid[index].get("prior") for each in grid])
-            if (own := weights * has_prior).any():
-                moved = own * _compute_posterior_fraction(
-                    accuracy, covariance, own / own.sum(), index
+            has_prior = np.array(
+                [params.get("prior") == grid[index].get("prior") for params in grid]
+            )
+            if (prior_weights := weights * has_prior).any():
+                moved = prior_weights * _compute_posterior_fraction(
+                    accuracy, covariance, prior_weights / prior_weights.sum(), index
                 )
                 weights -= moved
                 weights[index] += moved.sum()

@@ -44,10 +44,10 @@ def _select_knots(columns: dict[str, Floats]) -> dict[str, list[float]]:
         knots[name] = [float(knot) for knot in quantiles if z.min() < knot < z.max()]
     return knots
 
-# %% ../../nbs/validation/00_confounds.ipynb #9a0636ce
+# %% ../../nbs/validation/00_confounds.ipynb #99e6c260
 @dataclass(frozen=True)
 class CovariateEffect:
-    """An additive function of the covariates, as plain data."""
+    """An additive function of the covariates. The field names are keys of a saved model."""
 
     constant: float = 0.0
     slopes: dict[str, float] = field(default_factory=dict)  # times a numeric covariate z

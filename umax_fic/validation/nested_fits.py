@@ -121,7 +121,7 @@ class NestedFits:
             for name, method in self.methods.items()
         }
 
-# %% ../../nbs/validation/25_nested_fits.ipynb #ad987a03
+# %% ../../nbs/validation/25_nested_fits.ipynb #4c3897d9
 def list_splitters(folds: Folds, inner_folds: int, seed: int, repeats: int) -> list[NestedSplitter]:
     """The splitter of each of `repeats`; only one if the `folds` are the sites, which are fixed."""
     count = 1 if folds == "sites" else repeats
@@ -133,6 +133,7 @@ def count_nested_steps(
 ) -> int:
     """How many training sets a nested run fits with these arguments."""
     plans = [
-        NestedFits(arrays, {}, each) for each in list_splitters(folds, inner_folds, 0, repeats)
+        NestedFits(arrays, {}, splitter)
+        for splitter in list_splitters(folds, inner_folds, 0, repeats)
     ]
     return 1 + sum(len(plan.training_sets) + len(plan.outer) for plan in plans)

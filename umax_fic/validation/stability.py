@@ -38,22 +38,22 @@ def compute_activation_pattern(arrays: CohortArrays, fit: LinearFit) -> tuple[Fl
             variance += np.einsum("ij,ij->j", shifted, shifted) / len(scores)
     return pattern, pattern / np.sqrt((variance - mean**2).clip(1e-300))
 
-# %% ../../nbs/validation/22_stability.ipynb #b52f90e5
+# %% ../../nbs/validation/22_stability.ipynb #ae83def9
 @dataclass(frozen=True, eq=False)
 class SplitHalfResult:
     """The similarity of maps that were fitted to disjoint halves of the cohort.
 
     `agreement` has each `method`'s mean (`value`) and `sd` of the halves' correlation, 0 for an
     empty map. `stability` has each method's mean sign (n,). `moments` (2, n) sums, for the first
-    method, the product of the two halves' weights and their mean square. `chance` holds the same
-    for permuted targets.
+    method, the product of the two halves' weights and their mean square. `null_result` holds the
+    same for permuted targets.
     """
 
     agreement: pd.DataFrame
     pattern_agreement: float  # the same mean for the first method's pattern on the scaled features
     stability: dict[str, Floats] = field(repr=False)
     moments: Floats = field(repr=False)
-    chance: "SplitHalfResult | None" = field(repr=False)
+    null_result: "SplitHalfResult | None" = field(repr=False)
 
     def compute_region_stability(self, labels: Ints) -> pd.Series:
         """The agreement, from 0 to 1, of the halves' weights in each region of `labels`."""
@@ -91,13 +91,15 @@ class _PairSums:
         self.signs += (np.sign(pair) * is_nonzero).mean(0)
         self.moments += pair[:, 0].prod(0), (pair[:, 0] ** 2).mean(0)
 
-    def to_result(self, chance: SplitHalfResult | None = None) -> SplitHalfResult:
+    def to_result(self, null_result: SplitHalfResult | None = None) -> SplitHalfResult:
         r, pattern_r = np.hsplit(np.array(self.correlations), [-1])
         agreement = pd.DataFrame({"method": self.names, "value": r.mean(0), "sd": r.std(0)})
         stability = dict(zip(self.names, self.signs / len(r), strict=True))
-        return SplitHalfResult(agreement, float(pattern_r.mean()), stability, self.moments, chance)
+        return SplitHalfResult(
+            agreement, float(pattern_r.mean()), stability, self.moments, null_result
+        )
 
-# %% ../../nbs/validation/22_stability.ipynb #877b30fe
+# %% ../../nbs/validation/22_stability.ipynb #62e0b9ce
 def run_split_half(
     arrays: CohortArrays,
     methods: Mapping[str, LinearMethod],
@@ -111,7 +113,7 @@ def run_split_half(
 ) -> SplitHalfResult:
     """Refit `methods`, at the settings of `fits`, on `repeats` pairs of disjoint halves.
 
-    The first `null_repeats` pairs are also fitted to a permuted target, which gives `chance`.
+    The first `null_repeats` pairs are also fitted to a permuted target, for `null_result`.
     `seed` and `jobs` are as in `run_nested_cv`. `progress_callback` is called after each pair.
     """
     if repeats < 1 or arrays.group_indices.max() < 1:

@@ -175,13 +175,13 @@ def _test_permutations(problem: MapProblem, has_named_regions: bool) -> Permutat
             progress_callback=callback,
         )
 
-# %% ../../../nbs/studies/biomarker/03_analysis.ipynb #10b740c4
+# %% ../../../nbs/studies/biomarker/03_analysis.ipynb #7bf2e2f4
 def _measure_ambiguity(problem: MapProblem, nested: NestedCVResult) -> pd.DataFrame:
     arrays, fit = nested.transformed, nested.fits[UMAX]
     dictionary = fit.certificate.dictionary
     fold = arrays.build_fold().replace_target(arrays.adjust_target())
     fold = fold.apply_dictionary(dictionary).compressed
-    maps = {name: project_map(each.component, dictionary) for name, each in nested.fits.items()}
+    maps = {name: project_map(nested.fits[name].component, dictionary) for name in nested.fits}
     with problem.track_stage("Measuring ambiguity", len(maps)) as callback:
         return build_relaxation_table(fold, fit, maps, callback, problem.config.jobs)
 

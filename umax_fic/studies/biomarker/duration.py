@@ -24,7 +24,7 @@ from ...validation.learning_curve import PART_COUNTS
 from ...validation.nested_fits import count_nested_steps
 from ...validation.sequential_test import STEP_COUNT
 
-# %% ../../../nbs/studies/biomarker/02_duration.ipynb #b31ca9a9
+# %% ../../../nbs/studies/biomarker/02_duration.ipynb #3ef35250
 MAX_TRIAL_SUBJECTS, WARM_UP_SUBJECTS = 300, 16
 LOCATION_FITS = 8  # the certificates and the ambiguity cost about as much as this many UMAX fits
 
@@ -65,6 +65,6 @@ def estimate_map_seconds(plan: BiomarkerPlan) -> float:
     fit_methods(
         methods, train[np.unique(np.linspace(0, len(train) - 1, WARM_UP_SUBJECTS).astype(int))]
     )
-    seconds = [measure_seconds(partial(fit_methods, each, train)) for each in (methods, umax)]
+    seconds = [measure_seconds(partial(fit_methods, subset, train)) for subset in (methods, umax)]
     fitting_seconds = len(problems) * float(np.dot(seconds, _count_map_fits(plan)))
     return (reading_seconds + fitting_seconds) * count / cohort.n_subjects

@@ -37,7 +37,7 @@ class Findings:
     maps: Mapping[str, Floats]
     summary: Mapping[str, Any]
 
-# %% ../../../nbs/studies/biomarker/07_findings.ipynb #bf5fe925
+# %% ../../../nbs/studies/biomarker/07_findings.ipynb #16b0c795
 def _tabulate_mixture(mixture: Mixture) -> pd.DataFrame:
     """A row for each setting; `ridge` is missing except at a fixed point of the rowspace end."""
     defaults = {"prior": SINGLE_FEATURES, "posterior": False}
@@ -48,8 +48,8 @@ def _tabulate_mixture(mixture: Mixture) -> pd.DataFrame:
 
 def _list_halves(analysis: MapAnalysis) -> list[tuple[str, SplitHalfResult]]:
     """The real and the permuted halves, each after the prefix of its metric."""
-    real = analysis.halves
-    return [("", real), ("null_", real.chance)] if real and real.chance else []
+    halves = analysis.halves
+    return [("", halves), ("null_", halves.null_result)] if halves and halves.null_result else []
 
 
 def _tabulate_performance(analysis: MapAnalysis) -> pd.DataFrame:
@@ -159,11 +159,14 @@ def _collect_summary(analysis: MapAnalysis) -> dict[str, Any]:
         **analysis.locations.summary,
     }
 
-# %% ../../../nbs/studies/biomarker/07_findings.ipynb #f9fa5c07
+# %% ../../../nbs/studies/biomarker/07_findings.ipynb #ca36fbf2
 def _average_accuracy(analyses: Sequence[MapAnalysis], names: Sequence[str]) -> pd.DataFrame:
-    scores = {name: np.transpose([each.nested.scores[name] for each in analyses]) for name in names}
+    scores = {
+        name: np.transpose([analysis.nested.scores[name] for analysis in analyses])
+        for name in names
+    }
     y, arrays = (
-        np.transpose([each.problem.arrays.y for each in analyses]),
+        np.transpose([analysis.problem.arrays.y for analysis in analyses]),
         analyses[0].problem.arrays,
     )
     table = compute_performance(
@@ -180,7 +183,8 @@ def _average_accuracy(analyses: Sequence[MapAnalysis], names: Sequence[str]) -> 
 
 
 def _combine_tables(by_class: Mapping[str, MapAnalysis]) -> dict[str, pd.DataFrame]:
-    analyses, parts = list(by_class.values()), [_collect_tables(each) for each in by_class.values()]
+    analyses = list(by_class.values())
+    parts = [_collect_tables(analysis) for analysis in analyses]
     tables = {
         name: pd.concat([part[name] for part in parts], keys=list(by_class), names=["class"])
         .reset_index("class")
@@ -209,11 +213,15 @@ def _combine_summaries(by_class: Mapping[str, MapAnalysis]) -> dict[str, Any]:
             summary[key] = min(values)
     halves = [analysis.halves for analysis in by_class.values() if analysis.halves]
     if halves:
-        summary["pattern_agreement"] = float(np.mean([each.pattern_agreement for each in halves]))
+        summary["pattern_agreement"] = float(
+            np.mean([result.pattern_agreement for result in halves])
+        )
     return summary | {
         "baselines": dict.fromkeys(summary["baselines"]),
         "umax_by_class": umax_by_class,
-        **combine_location_summaries({label: each.locations for label, each in by_class.items()}),
+        **combine_location_summaries(
+            {label: analysis.locations for label, analysis in by_class.items()}
+        ),
     }
 
 
