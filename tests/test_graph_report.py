@@ -77,7 +77,9 @@ def test_a_few_missing_coordinates_keep_the_brain_figure():
     regions = truth.regions.copy()
     regions.loc[[0, 9], ["x", "y", "z"]] = np.nan
     report = uf.graph_study(truth.sample(150), "Default", regions=regions, **FAST_OPTIONS).report
-    assert "in three dimensions" in report and f"MNI coordinates: PCC, {regions['name'][9]}." in report
+    assert (
+        "in three dimensions" in report and f"MNI coordinates: PCC, {regions['name'][9]}." in report
+    )
 
 
 def test_focus_weight_sets_the_discount_and_is_recorded():

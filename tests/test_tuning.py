@@ -82,8 +82,10 @@ def test_every_baseline_ignores_units_offsets_and_constant_voxels():
     fold = build_training_fold(X, y)
     for name, fit in fits.items():
         assert fit.coef[20] == 0 and fit.params == others[name].params
-        # In log-odds. Rounding can swap two similar settings of equal stability.
-        assert np.allclose(fit.score(X), others[name].score(rescaled), atol=0.1), name
+        # In log-odds. The logistic solver stops at another point within its gap, which reorders
+        # tied validation scores and so moves weight between similar settings.
+        tolerance = 0.1 if name == "logistic elastic net" else 1e-3
+        assert np.allclose(fit.score(X), others[name].score(rescaled), atol=tolerance), name
         assert np.allclose(methods[name].average_maps(fold, fit.mixture), fit.component)
 
 

@@ -31,7 +31,7 @@ def build_fold(X, y):
 
 
 @case("scaling a fold")
-def _(size, seed):
+def time_fold_scaling(size, seed):
     from sklearn.preprocessing import StandardScaler
 
     X, y = simulate_for_size(size, seed)
@@ -71,17 +71,17 @@ def build_path_case(size, seed, ratio):
 
 
 @case("lasso anchors")
-def _(size, seed):
+def time_lasso_path(size, seed):
     return build_path_case(size, seed, 1.0)
 
 
 @case("dense elastic net")
-def _(size, seed):
+def time_dense_elastic_net(size, seed):
     return build_path_case(size, seed, 0.002)
 
 
 @case("all baselines, one fold")
-def _(size, seed):
+def time_baselines(size, seed):
     from umax_fic.model_selection.targets import BINARY
     from umax_fic.validation.baselines import build_baseline_methods
 
@@ -95,7 +95,7 @@ def _(size, seed):
 
 
 @case("the four estimators")
-def _(size, seed):
+def time_estimators(size, seed):
     import umax_fic as uf
 
     X, y = simulate_for_size(size, seed)
@@ -158,7 +158,7 @@ def build_logistic_comparison(X, y, X_new, y_new):
 
 
 @case("UMAXClassifierCV.fit, connectomes", sizes=("usual",))
-def _(size, seed):
+def time_connectome_fit(size, seed):
     from map_datasets import read_real_cohort
 
     arrays = read_real_cohort("abide_series").problems[0]
@@ -199,14 +199,14 @@ for task_name in BINARY_WIDE_TASKS:
 
 
 @case("UMAXClassifierCV.fit, 200 and 2,000 subjects", sizes=("usual", "large"))
-def _(size, seed):
+def time_subject_scaling(size, seed):
     m = pick(size, None, 200, 2_000)
     X, y = simulate_smooth_images(seed, m + 500, 5_000)
     return build_logistic_comparison(X[:m], y[:m], X[m:], y[m:])
 
 
 @case("UMAXClassifierCV.fit, SOOP", sizes=("small", "usual"))
-def _(size, seed):
+def time_lesion_fit(size, seed):
     from umax_fic.brain.cohort import plan_cohort, read_cohort
     from umax_fic.brain.features.volume import VolumeReader
 
@@ -223,7 +223,7 @@ def _(size, seed):
 
 
 @case("UMAXClassifierCV.fit, smooth simulated images", sizes=("small", "usual"))
-def _(size, seed):
+def time_image_fit(size, seed):
     from umax_fic.brain.cohort import plan_cohort, read_cohort
     from umax_fic.brain.features.volume import VolumeReader
     from umax_fic.brain.simulate import simulate_cohort

@@ -176,7 +176,7 @@ def evaluate_split(
     fold = data.build_fold(train)
     return score_grids(fit_grids(methods, fold), fold, data, test)
 
-# %% ../../nbs/model_selection/04_tuning.ipynb #e6192ab6
+# %% ../../nbs/model_selection/04_tuning.ipynb #147d8eaf
 def _compute_gain(training_scores: Floats) -> Floats:
     """The factor that gives each row of `training_scores` a variance of one (or else zero)."""
     score_std = training_scores.std(-1, dtype=float, keepdims=True)
@@ -208,19 +208,22 @@ def fit_average(
     splits: Sequence[SplitScores],
     target: Target,
     maps: Floats | None = None,
+    certify: bool = True,
 ) -> LinearFit:
     """The calibrated map on `fold`, with the weights that `splits` give the settings.
 
     Given the unit `maps` of all settings on `fold`, nothing is fitted and nothing is certified.
+    Otherwise only the settings with a weight are fitted.
     """
     results = pool_splits(splits, target)
     weights, grid = method.select_weights(results), method.build_grid()
     mixture = [(grid[index], float(weights[index])) for index in np.flatnonzero(weights)]
-    component, certificate = (
-        method.fit_final_map(fold, mixture)
-        if maps is None
-        else (normalise_rows(weights @ maps), None)
-    )
+    if maps is not None:
+        component, certificate = normalise_rows(weights @ maps), None
+    elif certify:
+        component, certificate = method.fit_final_map(fold, mixture)
+    else:
+        component, certificate = method.average_maps(fold, mixture), None
     scores = _pool_scores(splits, weights)
     slope, intercept = calibrate_scores(scores, results.y, target)
     coef = slope * _compute_gain(fold.matrix.compute_scores(component)) * component / fold.scale

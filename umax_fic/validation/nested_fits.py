@@ -37,7 +37,7 @@ def _evaluate_training_set(
     others = np.delete(np.arange(len(arrays.y)), train)
     return evaluate_split(methods, arrays.prepare_training(train), train, others)
 
-# %% ../../nbs/validation/25_nested_fits.ipynb #4282c1f7
+# %% ../../nbs/validation/25_nested_fits.ipynb #b2773ca4
 class NestedFits:
     """The `outer` splits, and the `inner` ones of each run. Run -1 is that on all subjects.
 
@@ -96,16 +96,27 @@ class NestedFits:
     def fit_outer_fold(
         self, arrays: CohortArrays, run: int
     ) -> tuple[CohortArrays, dict[str, LinearFit], _Scores]:
-        """The arrays after this fold's transformers, its fits, and all settings' test scores."""
+        """The arrays after this fold's transformers, its fits, and all settings' test scores.
+
+        Only the first repeat has those scores, since it alone tunes the fit to all subjects.
+        """
         (train, test), target = self.outer[run], arrays.target.response_target
         data = arrays.prepare_training(train)
-        grids = fit_grids(self.methods, fold := data.build_fold(train))
+        fold, is_first_repeat = data.build_fold(train), self.splitter.repeat == 0
+        grids = fit_grids(self.methods, fold) if is_first_repeat else {}
         fits = {
-            name: fit_average(method, fold, self._get_inner_scores(run, name), target, grids[name])
+            name: fit_average(
+                method,
+                fold,
+                self._get_inner_scores(run, name),
+                target,
+                grids.get(name),
+                certify=False,
+            )
             for name, method in self.methods.items()
         }
         transformed = replace(arrays, X=data.X, transformers=())
-        return transformed, fits, score_grids(grids, fold, data, test)
+        return transformed, fits, score_grids(grids, fold, data, test) if grids else {}
 
     @limit_blas_threads()
     def fit_all_subjects(

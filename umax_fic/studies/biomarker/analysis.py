@@ -5,12 +5,14 @@
 # %% auto #0
 __all__ = ['MapProblem', 'MapAnalysis', 'run_analysis']
 
-# %% ../../../nbs/studies/biomarker/03_analysis.ipynb #dc50e48a
+# %% ../../../nbs/studies/biomarker/03_analysis.ipynb #e6b800f6
 import sys
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from datetime import timedelta
+from functools import partial
 from typing import Any, TypedDict
 
 import numpy as np
@@ -19,6 +21,7 @@ import pandas as pd
 from ...brain.cohort import Cohort
 from ...core.arrays import Floats
 from ...core.errors import InputError
+from ...core.parallel import limit_blas_threads
 from ...core.progress import ProgressCallback, track_progress
 from ...model_selection.splits import Folds
 from ...model_selection.tuning import LinearMethod
@@ -175,7 +178,7 @@ def _test_permutations(problem: MapProblem, has_named_regions: bool) -> Permutat
             progress_callback=callback,
         )
 
-# %% ../../../nbs/studies/biomarker/03_analysis.ipynb #7bf2e2f4
+# %% ../../../nbs/studies/biomarker/03_analysis.ipynb #4d4d2608
 def _measure_ambiguity(problem: MapProblem, nested: NestedCVResult) -> pd.DataFrame:
     arrays, fit = nested.transformed, nested.fits[UMAX]
     dictionary = fit.certificate.dictionary
@@ -200,37 +203,49 @@ def _resample_halves(problem: MapProblem, nested: NestedCVResult) -> SplitHalfRe
         )
 
 
-def run_analysis(problem: MapProblem) -> MapAnalysis:
-    """Run every stage that `problem.config` requests."""
-    config, cohort = problem.config, problem.cohort
-    nested, p_values = _cross_validate(problem), _test_sequentially(problem)
+def _locate_effect(problem: MapProblem, nested: NestedCVResult) -> tuple[Locations, Floats, Floats]:
+    """The locations, the activation pattern and its correlations."""
     locations = find_locations(
         nested.transformed.to_response_arrays(),
         nested.fits,
-        cohort.space,
+        problem.cohort.space,
         map_count=problem.map_count,
-        seed=config.seed,
-        track_stage=problem.track_stage,
+        seed=problem.config.seed,
     )
-    pattern, correlation = compute_activation_pattern(nested.transformed, nested.fits[UMAX])
+    return locations, *compute_activation_pattern(nested.transformed, nested.fits[UMAX])
+
+
+@limit_blas_threads()
+def run_analysis(problem: MapProblem) -> MapAnalysis:
+    """Run every stage that `problem.config` requests."""
+    config, cohort = problem.config, problem.cohort
+    nested = _cross_validate(problem)
+    with ThreadPoolExecutor(1) as executor:
+        get_locations: Callable[[], Any] = partial(_locate_effect, problem, nested)
+        if problem.execution["jobs"] != 1:  # this serial stage runs while the workers are busy
+            get_locations = executor.submit(get_locations).result
+        p_values = _test_sequentially(problem)
+        block_performance, relaxation = (
+            _compare_blocks(problem),
+            _measure_ambiguity(problem, nested),
+        )
+        halves = _resample_halves(problem, nested) if config.resamples else None
+        with problem.track_stage("Certifying regions", 1) as callback:
+            locations, pattern, correlation = get_locations()
+            callback()
     technical = cohort.technical.loc[:, cohort.technical.nunique() > 1]
     is_named = locations.summary["has_named_regions"]
     return MapAnalysis(
         problem=problem,
         nested=nested,
         p_values=p_values,
-        audit=audit_variables(
-            problem.arrays,
-            nested.scores[UMAX],
-            technical,
-            cohort.unused,
-        ),
-        block_performance=_compare_blocks(problem),
-        relaxation=_measure_ambiguity(problem, nested),
+        audit=audit_variables(problem.arrays, nested.scores[UMAX], technical, cohort.unused),
+        block_performance=block_performance,
+        relaxation=relaxation,
         locations=locations,
         pattern=pattern,
         pattern_correlation=correlation,
-        halves=_resample_halves(problem, nested) if config.resamples else None,
+        halves=halves,
         permutation_test=_test_permutations(problem, is_named) if config.permutations else None,
         learning_curve=_measure_learning_curve(problem) if config.learning_curve else None,
     )
