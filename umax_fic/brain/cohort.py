@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['Result', 'Cohort', 'CohortPlan', 'plan_cohort', 'plan_scoring', 'read_cohort']
 
-# %% ../../nbs/brain/11_cohort.ipynb #7849da80
+# %% ../../nbs/brain/11_cohort.ipynb #535cb0b5
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, fields, replace
@@ -82,9 +82,8 @@ class CohortPlan(Subjects):
         lines = [f"Subjects: {self.n_subjects} with {self.reader.parameter} and every value needed"]
         for entry in self.entries[:3]:
             is_stack = entry.source is self.entries[-1].source and self.n_subjects > 1
-            lines.append(
-                f"  {entry.id}: {entry.source.name}" + f", volume {entry.volume}" * is_stack
-            )
+            volume = f", volume {entry.volume}" if is_stack else ""
+            lines.append(f"  {entry.id}: {entry.source.name}{volume}")
         for reason, rows in self.dropped.groupby("reason"):
             ids = format_truncated_list(rows["participant_id"], 20)
             lines.append(f"Left out, {reason} ({len(rows)}): {ids}")
@@ -106,7 +105,7 @@ class CohortPlan(Subjects):
         notes += [f"Guess: {text}" for text in guesses]
         return "\n".join([*lines, *self.reader.describe_plan(), memory, *notes])
 
-# %% ../../nbs/brain/11_cohort.ipynb #db90ea5c
+# %% ../../nbs/brain/11_cohort.ipynb #870ce876
 def _run_without_invalid_scans(
     plan: CohortPlan, step: Callable[[CohortPlan], Result]
 ) -> tuple[CohortPlan, Result]:
@@ -141,7 +140,9 @@ def _check_scans(plan: CohortPlan, errors: ErrorCollector) -> CohortPlan:
                 plan = plan.add_notes(check_subject_design(plan))
                 check_sample_size(np.asarray(plan.y), plan.target, plan.folds)
     if errors:
-        errors += list_problems([each for each in plan.problems if each.scope == "subject"])
+        errors += list_problems(
+            [problem for problem in plan.problems if problem.scope == "subject"]
+        )
         noun, dropped = plan.reader.scan_noun, plan.dropped
         absent = dropped["participant_id"][dropped["reason"] == f"no {noun}"]
         if len(absent) > plan.n_subjects:
@@ -149,7 +150,9 @@ def _check_scans(plan: CohortPlan, errors: ErrorCollector) -> CohortPlan:
             errors.append(f"Most rows have no {noun} ({ids}): check `{plan.reader.parameter}`.")
     errors.raise_errors()
     scans = tuple((entry.id, entry.source.name) for entry in plan.entries)
-    return replace(plan, spec=replace(plan.spec, scans=scans))
+    parts = plan.reader.get_named_parts()
+    features = {name: part.decisions for name, part in parts.items() if part.decisions}
+    return replace(plan, spec=replace(plan.spec, scans=scans, features=features))
 
 # %% ../../nbs/brain/11_cohort.ipynb #efe7397f
 def _group_persons(plan: CohortPlan, keys: Mapping[str, Sequence[Any]]) -> CohortPlan:
@@ -244,7 +247,7 @@ def plan_cohort(
         plan, column_limits=variables.compute_limits([entry.line for entry in plan.entries])
     )
 
-# %% ../../nbs/brain/11_cohort.ipynb #8060d0f6
+# %% ../../nbs/brain/11_cohort.ipynb #90f06319
 def plan_scoring(
     reader: FeatureReader,
     participants: TableSource | None = None,
@@ -282,7 +285,9 @@ def plan_scoring(
     errors, study = ErrorCollector(), spec or InputSpec()
     columns = _list_known_columns(study, target, classes or chosen_labels or None, confounds or {})
     stated = [
-        each.name for each in columns if each.role in ("confound", "sites") and not each.is_guessed
+        column.name
+        for column in columns
+        if column.role in ("confound", "sites") and not column.is_guessed
     ]
     if participants is None and stated:
         errors.append(
@@ -293,6 +298,8 @@ def plan_scoring(
         with suppress(InputError):
             id_column = read_participants(participants, names, study.id_column).attrs["id"]
     spec = InputSpec(id_column, missing_codes=study.missing_codes)
+    for name, part in reader.get_named_parts().items():
+        part.decisions = study.features.get(name, {})
     join, table, spec = _join_table(participants, reader, names, spec, True, errors)
     if table is None:
         table = pd.DataFrame(index=sorted(set(join.lines)))

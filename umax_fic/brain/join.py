@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['ScanJoin', 'join_scans']
 
-# %% ../../nbs/brain/08_join.ipynb #a742835f
+# %% ../../nbs/brain/08_join.ipynb #c440ec43
 import os
 import re
 from collections import Counter, defaultdict
@@ -27,9 +27,9 @@ from umax_fic.io.subject_matching import (
     get_id_sort_key,
     match_ids,
 )
-from ..io.tables import find_column, has_column, read_text_column
+from ..io.tables import find_column, has_column, list_columns, read_text_column
 
-# %% ../../nbs/brain/08_join.ipynb #822e7569
+# %% ../../nbs/brain/08_join.ipynb #363eb37b
 @dataclass
 class ScanJoin:
     """The scans of a study, the excluded subjects with reasons, and the errors."""
@@ -61,7 +61,7 @@ class ScanJoin:
         columns = self.reader.path_columns
         return f", or name the files in a column '{columns[0]}'" if columns else ""
 
-# %% ../../nbs/brain/08_join.ipynb #a168957b
+
 def _check_scan_count(count: int) -> None:
     if count > MAX_SUBJECTS:
         raise InputError(
@@ -106,12 +106,8 @@ def _join_by_column(join: ScanJoin, ids: pd.Series, table: pd.DataFrame, column:
             join.problems.append(f"{path} is the {noun} of {names}: give each their own.")
     join.notes.append(f"{noun.capitalize()}s are named by the column '{column}'.")
 
-# %% ../../nbs/brain/08_join.ipynb #8c81ad5a
-_SCAN_COLUMNS = (
-    *SESSION_NAMES,
-    "run",
-    "condition",
-)  # the last two distinguish scans of one session
+# %% ../../nbs/brain/08_join.ipynb #6d264476
+_SCAN_COLUMNS = *SESSION_NAMES, "run", "condition"  # the last two vary within a session
 _ENTITY_PREFIX = re.compile(r"sub-[^\W_]+|\b(?:ses|run)-|(?<=_)(?:ses|run)-")
 
 
@@ -125,7 +121,7 @@ def _group_lines(ids: pd.Series) -> dict[str, list[int]]:
 
 def _match_sessions(table: pd.DataFrame, lines: list[int], names: list[str]) -> list[int] | None:
     """The line of each of one subject's files, by a column that distinguishes the rows."""
-    for column in (find_column(table, name) for name in _SCAN_COLUMNS if has_column(table, name)):
+    for column in list_columns(table, _SCAN_COLUMNS):
         values = list(table.loc[lines, column].str.removeprefix("ses-").str.removeprefix("run-"))
         # The session is matched as an ID is, with the subject's label removed.
         stripped = [_ENTITY_PREFIX.sub("", name) for name in names]

@@ -177,7 +177,7 @@ def _find_duplicate_pairs(
         is_duplicate[index] |= np.array_equal(*X[rows[pairs[index]]])
     return list(map(tuple, rows[pairs[is_duplicate]].tolist()))
 
-# %% ../../nbs/brain/09_repeats.ipynb #9c47508d
+# %% ../../nbs/brain/09_repeats.ipynb #c29d5a78
 MAX_UNPARTITIONED_SIZE = 2500
 MAX_PART_SIZE, PARTITION_COUNT = 700, 3
 
@@ -198,7 +198,7 @@ def find_duplicate_images(X: Floats, binary: bool) -> Ints:
     parts = [eligible]
     if len(eligible) > MAX_UNPARTITIONED_SIZE:
         directions = rng.normal(size=(PARTITION_COUNT, sketch.shape[1], len(X).bit_length()))
-        parts = [part for each in directions for part in _partition_rows(sketch @ each, eligible)]
+        parts = [part for basis in directions for part in _partition_rows(sketch @ basis, eligible)]
         sketch = np.ascontiguousarray(sketch)
     for rows in parts:
         part_sketch = sketch if len(rows) == len(X) else sketch[rows]

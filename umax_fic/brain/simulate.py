@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['build_brain_grid', 'SimulatedCohort', 'simulate_cohort', 'demo_atlas']
 
-# %% ../../nbs/brain/90_simulate.ipynb #ec12698d
+# %% ../../nbs/brain/90_simulate.ipynb #c5e03371
 from functools import cache
 from typing import NamedTuple
 
@@ -18,16 +18,21 @@ from .volume.grid import Grid
 from ..core.arrays import Floats
 from ..core.errors import InputError, suggest_names
 from ..io.atlas import Atlas
-from ..io.nifti import open_image, read_single_volume
+from ..io.nifti import open_image, read_mni_template, read_single_volume
 from ..io.resampling import Resampler, build_isotropic_space
 
-# %% ../../nbs/brain/90_simulate.ipynb #5e378b35
+# %% ../../nbs/brain/90_simulate.ipynb #40b450e4
 @cache
+def _build_brain_mask() -> nib.Nifti1Image:
+    """The mask of `nilearn.datasets.load_mni152_brain_mask`, without that slow import."""
+    anatomy = read_mni_template()
+    values = anatomy.get_fdata(dtype=np.float32)
+    return nib.Nifti1Image((values / values.max() > 0.2).astype(np.int8), anatomy.affine)
+
+
 def build_brain_grid(resolution: float = 5.0) -> Grid:
     """The MNI brain mask in voxels of `resolution` millimetres."""
-    from nilearn.datasets import load_mni152_brain_mask
-
-    template = load_mni152_brain_mask()
+    template = _build_brain_mask()
     box = ndimage.find_objects(np.asarray(template.dataobj, np.uint8))[0]
     image = open_image(template.slicer[box])
     space = build_isotropic_space(image.space, resolution)

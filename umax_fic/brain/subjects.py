@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['Subjects', 'gather_subjects', 'check_remaining', 'check_subject_design']
 
-# %% ../../nbs/brain/10_subjects.ipynb #81b87a89
+# %% ../../nbs/brain/10_subjects.ipynb #c3fbad1c
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, ClassVar, Self
@@ -100,7 +100,7 @@ class Subjects:
         problems = [Problem("subject", self.ids[row], reason) for row, reason in reasons.items()]
         dropped = [
             *map(tuple, self.dropped.to_numpy()),
-            *((each.subject, each.reason) for each in problems),
+            *((problem.subject, problem.reason) for problem in problems),
         ]
         return replace(rest, dropped=_tabulate_dropped(dropped), problems=self.problems + problems)
 

@@ -61,7 +61,7 @@ def fetch_named_atlas(name: Any) -> tuple[Any, dict[int, str]] | None:
         ) from error
     return atlas.maps, dict(zip(atlas.lut["index"].astype(int), atlas.lut["name"], strict=True))
 
-# %% ../../nbs/io/21_atlas.ipynb #81cc829b
+# %% ../../nbs/io/21_atlas.ipynb #33ff028e
 @dataclass(frozen=True, eq=False)
 class Atlas:
     """Named regions: a volume of codes in which 0 is no region."""
@@ -100,7 +100,7 @@ class Atlas:
         return np.asarray(ndimage.affine_transform(self.volume, to_atlas, **options))
 
     def check_space(self, space: Space) -> None:
-        """Refuse a box of voxels that does not overlap the atlas."""
+        """Raise `InputError` if the voxels of `space` do not overlap the atlas."""
         self._check_overlap(self.sample_codes(space), space, min_fraction=0.1)
 
     def label_voxels(self, space: Space, mask: Bools) -> Ints:

@@ -5,12 +5,12 @@
 # %% auto #0
 __all__ = ['MAX_MEASURE_TABLES', 'FeatureTable', 'read_feature_tables']
 
-# %% ../../nbs/io/05_feature_tables.ipynb #5100534f
+# %% ../../nbs/io/05_feature_tables.ipynb #2a11a8f0
 import os
 import re
 from collections import Counter
 from collections.abc import Collection, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -30,11 +30,13 @@ from umax_fic.io.subject_matching import (
     find_session_column,
     match_ids,
 )
-from .tables import drop_blank_columns, has_column, normalise_name
+from .tables import drop_redundant_columns, has_column, normalise_name
 
-# %% ../../nbs/io/05_feature_tables.ipynb #c072e5e2
-def _find_feature_ids(table: pd.DataFrame, id_column: str | None, has_label: bool) -> str | None:
-    stated = id_column if id_column and has_column(table, id_column) else None
+# %% ../../nbs/io/05_feature_tables.ipynb #c9645a9e
+def _find_feature_ids(
+    table: pd.DataFrame, id_columns: Sequence[str], has_label: bool
+) -> str | None:
+    stated = next((name for name in id_columns if has_column(table, name)), None)
     if name := find_id_column(table, stated):
         return name
     first = table.iloc[:, :1]
@@ -89,13 +91,14 @@ def _widen_table(table: "FeatureTable", keys: pd.DataFrame) -> "FeatureTable":
     errors = {
         f"{region} {name}": error for name, error in table.errors.items() for region in set(regions)
     }
-    return FeatureTable(values, [], errors, table.text_columns)
+    return replace(table, values=values, text_cells=[], errors=errors)
 
 
 def _is_key(name: str) -> bool:
+    name = re.sub(r" \(\d+\)$", "", name)  # the number of a repeated name
     return match_name("id", name) or match_name("session", name)
 
-# %% ../../nbs/io/05_feature_tables.ipynb #abf95758
+# %% ../../nbs/io/05_feature_tables.ipynb #6a6bcdca
 @dataclass(frozen=True, eq=False)
 class FeatureTable:
     """The numeric columns of one or more tables as `values`, which are indexed by ID."""
@@ -107,18 +110,27 @@ class FeatureTable:
     shared_columns: Collection[str] = ()  # those whose values are in several tables
     repeated_ids: Collection[str] = ()  # those with several rows in one table
     unmatched_ids: Sequence[str] = ()  # those of the first table that another lacks
+    id_columns: Sequence[str] = ()  # the name of each table's, if it has one
 
 
 def _read_source(
-    source: Any, label: str | None, id_column: str | None, missing_codes: Sequence[str]
+    source: Any,
+    label: str | None,
+    id_columns: Sequence[str],
+    missing_codes: Sequence[str],
+    measure_keys: Collection[str],
 ) -> FeatureTable:
-    """One table. A file without IDs is that of the subject `label`, if there is one."""
+    """One table. A file without IDs is that of the subject `label`, if there is one.
+
+    A column whose normalised name is in `measure_keys` holds numbers, even if most cells are text.
+    """
+    stated_keys = set(map(normalise_name, id_columns))
 
     def is_key_name(name: str) -> bool:
-        is_stated = id_column is not None and normalise_name(name) == normalise_name(id_column)
+        is_stated = bool(stated_keys) and normalise_name(name) in stated_keys
         return is_stated or _is_key(name) or match_name("feature_key", name)
 
-    header = open_table(source, [*ID_NAMES, *filter(None, [id_column])])
+    header = open_table(source, [*ID_NAMES, *id_columns])
     if header.row_count > MAX_SUBJECTS and not any(
         match_name("feature_key", name) for name in header.names
     ):
@@ -127,26 +139,32 @@ def _read_source(
             f"{MAX_SUBJECTS:,}. Save the rows of the study's subjects only."
         )
     table = read_numeric_table(header, is_key_name, missing_codes)
-    text = drop_blank_columns(table.keys)
-    id_name = _find_feature_ids(text, id_column, label is not None)
+    text = drop_redundant_columns(table.keys)
+    id_name = _find_feature_ids(text, id_columns, label is not None)
     if isinstance(source, pd.DataFrame) and source.index.name and not id_name:
         id_name = str(source.index.name)
     ids, keys = _read_ids(text, id_name, label)
-    key_names = {"", id_name, *keys, *filter(_is_key, text.columns)}
-    is_measure = ~table.values.columns.isin([*key_names, *table.text_columns])
+    key_names = {"", id_name, *keys, *filter(_is_key, table.keys.columns)}
+    text_columns = [
+        name
+        for name in table.text_columns
+        if name not in key_names and normalise_name(name) not in measure_keys
+    ]
+    skipped = {*key_names, *text_columns}
+    is_measure = ~table.values.columns.isin(skipped)
     values = table.values.loc[:, is_measure].loc[ids.index].set_axis(list(ids))
     id_by_line = ids.to_dict()
     text_cells = [
         (name, id_by_line[line], cell)
         for name, line, cell in table.text_cells
-        if line in id_by_line and name not in key_names
+        if line in id_by_line and name not in skipped
     ]
-    text_columns = [name for name in table.text_columns if name not in key_names]
-    errors = {name: error for name, error in table.errors.items() if name not in key_names}
-    result = FeatureTable(values, text_cells, errors, text_columns)
+    errors = {name: error for name, error in table.errors.items() if name not in skipped}
+    id_columns = [] if id_name is None else [id_name]
+    result = FeatureTable(values, text_cells, errors, text_columns, id_columns=id_columns)
     return _widen_table(result, text.loc[ids.index, keys]) if keys else result
 
-# %% ../../nbs/io/05_feature_tables.ipynb #adab443e
+# %% ../../nbs/io/05_feature_tables.ipynb #d4673d99
 MAX_MEASURE_TABLES = 4  # more files than this may be one for each subject
 
 
@@ -156,9 +174,9 @@ def _list_tables(sources: Any) -> list[Any]:
     if not all(isinstance(item, str | os.PathLike | pd.DataFrame) for item in items):
         raise InputError("`features` must be a frame indexed by ID, or the paths of tables.")
     items = [
-        each
+        source
         for item in items
-        for each in ([item] if isinstance(item, pd.DataFrame) else expand_paths(item))
+        for source in ([item] if isinstance(item, pd.DataFrame) else expand_paths(item))
     ]
     for item in items:
         check_file_kind(item, "features", {"table"})
@@ -206,7 +224,7 @@ def _align_rows(frames: Sequence[pd.DataFrame]) -> tuple[list[pd.DataFrame], set
         raise InputError("The tables in `features` have no ID in common.")
     return [frame.loc[shared] for frame in aligned], repeated
 
-# %% ../../nbs/io/05_feature_tables.ipynb #6e69e25d
+# %% ../../nbs/io/05_feature_tables.ipynb #ae84e71e
 def _find_shared_columns(frames: Sequence[pd.DataFrame]) -> list[Bools]:
     """For each of `frames`, which columns vary and have a copy, also a rounded one, in another."""
     if len(frames) == 1:
@@ -215,10 +233,11 @@ def _find_shared_columns(frames: Sequence[pd.DataFrame]) -> list[Bools]:
         [row.tobytes() for row in np.log1p(np.abs(frame.to_numpy().T)).astype(np.float16)]
         for frame in frames
     ]
-    counts = Counter(key for own in keys for key in set(own))
+    counts = Counter(key for frame_keys in keys for key in set(frame_keys))
     return [
-        np.array([counts[key] > 1 for key in own], bool) & (frame.max() > frame.min()).to_numpy()
-        for own, frame in zip(keys, frames, strict=True)
+        np.array([counts[key] > 1 for key in frame_keys], bool)
+        & (frame.max() > frame.min()).to_numpy()
+        for frame_keys, frame in zip(keys, frames, strict=True)
     ]
 
 
@@ -232,14 +251,17 @@ def _remove_codes(values: pd.DataFrame) -> pd.DataFrame:
             X[:, column] = remove_usual_codes(X[:, column])
     return pd.DataFrame(X, values.index, values.columns, copy=False)
 
-# %% ../../nbs/io/05_feature_tables.ipynb #9a076aa0
+# %% ../../nbs/io/05_feature_tables.ipynb #bc2ed31c
 def read_feature_tables(
     sources: Any,
-    id_column: str | None = None,
+    id_columns: Sequence[str] = (),
     missing_codes: Sequence[str] = (),
     required: Collection[str] = (),
 ) -> FeatureTable:
-    """Join the tables in `sources` (paths, patterns or frames). `required` names are a study's."""
+    """Join the tables in `sources` (paths, patterns or frames).
+
+    The IDs of each are in the first of `id_columns` that it has, or else are searched for.
+    """
     items = _list_tables(sources)
     paths = [
         f"table {k}" if isinstance(item, pd.DataFrame) else str(item)
@@ -248,8 +270,9 @@ def read_feature_tables(
     labels = derive_ids_from_paths(paths)
     is_file_set = not any(isinstance(item, pd.DataFrame) for item in items)
     has_labels = is_file_set and (len(items) > MAX_MEASURE_TABLES or bool(required))
+    measure_keys = {normalise_name(name.rpartition(": ")[2]) for name in required}
     tables = [
-        _read_source(item, label if has_labels else None, id_column, missing_codes)
+        _read_source(item, label if has_labels else None, id_columns, missing_codes, measure_keys)
         for item, label in zip(items, labels, strict=True)
     ]
     stems = [Path(Path(path).name.removesuffix(".gz")).stem for path in paths]
@@ -276,4 +299,7 @@ def read_feature_tables(
     ]
     unmatched = list(next(iter(stacks.values())).values.index.difference(values.index))
     values = values.loc[:, ~values.columns.duplicated()]
-    return FeatureTable(values, text_cells, errors, text_columns, shared, repeated_ids, unmatched)
+    id_columns = list(dict.fromkeys(name for table in tables for name in table.id_columns))
+    return FeatureTable(
+        values, text_cells, errors, text_columns, shared, repeated_ids, unmatched, id_columns
+    )

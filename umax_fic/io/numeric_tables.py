@@ -186,7 +186,7 @@ def _to_single_precision(values: Floats, missing_codes: Sequence[str]) -> Floats
     largest = np.finfo(np.float32).max
     return np.clip(values, -largest, largest, out=values).astype(np.float32)
 
-# %% ../../nbs/io/07_numeric_tables.ipynb #287f9cbf
+# %% ../../nbs/io/07_numeric_tables.ipynb #de7a2cc4
 @dataclass(frozen=True, eq=False)
 class NumericTable:
     """A table's `keys` as text and all its columns as `values`, both indexed by line number."""
@@ -213,7 +213,7 @@ def read_numeric_table(
     """Parse a table. Its keys are the first named column and any that `is_key_name` accepts."""
     names = _rename_duplicates(header.names)
     first_name = next(filter(None, names), "")
-    is_key = np.array([name in ("", first_name) or is_key_name(name) for name in names])
+    is_key = np.array([name in ("", first_name) or is_key_name(name) for name in header.names])
     key_blocks, value_blocks, others = [], [], defaultdict[int, dict[int, str]](dict)
     for block in _iterate_table_blocks(header, is_key):
         block_keys, block_values, block_others = _parse_block(block, header, is_key, missing_codes)
@@ -235,7 +235,6 @@ def read_numeric_table(
         formatted = {line: cell for line, cell in cells.items() if cell not in texts}
         if len(invalid) >= np.isfinite(values[:, column]).sum() + len(formatted):
             text_columns.append(name)
-            continue
         text_cells += invalid
         if formatted:
             table = pd.DataFrame({name: formatted}, dtype=object)

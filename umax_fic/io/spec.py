@@ -29,7 +29,7 @@ class Guess:
     def __str__(self) -> str:
         return f"{self.text} Override: `{self.option}`."
 
-# %% ../../nbs/io/08_spec.ipynb #0968b525
+# %% ../../nbs/io/08_spec.ipynb #80a7649b
 Role = Literal["target", "event", "confound", "sites", "groups"]
 
 
@@ -54,6 +54,7 @@ class InputSpec:
     guesses: tuple[Guess, ...] = ()
     options: Mapping[str, Any] = field(default_factory=dict)  # stated, and valid for new subjects
     scans: tuple[tuple[str, str], ...] = ()
+    features: Mapping[str, Mapping[str, Any]] = field(default_factory=dict)  # by input, as JSON
 
     def get_column_names(self, role: Role) -> list[str]:
         """The names of the columns with this `role`."""
@@ -66,6 +67,7 @@ class InputSpec:
             "columns": [asdict(column) for column in self.columns],
             "missing_codes": list(self.missing_codes),
             "options": dict(self.options),
+            "features": {name: dict(decisions) for name, decisions in self.features.items()},
         }
 
     @classmethod
@@ -79,6 +81,7 @@ class InputSpec:
             ),
             tuple(data["missing_codes"]),
             options=data["options"],
+            features=data.get("features", {}),
         )
 
 # %% ../../nbs/io/08_spec.ipynb #0fbb5ffc

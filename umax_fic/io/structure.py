@@ -60,7 +60,7 @@ def _list_candidates(table: pd.DataFrame, section: str, excluded: Collection[str
         name for name in names if match_name(section, name) and normalise_name(name) not in skipped
     ]
 
-# %% ../../nbs/io/13_structure.ipynb #24053376
+# %% ../../nbs/io/13_structure.ipynb #982d9a8d
 MAX_FAMILY_SHARE = (
     0.2  # of the subjects; a larger family could not be held out as one of five folds
 )
@@ -79,7 +79,9 @@ def read_families(table: pd.DataFrame, name: str) -> pd.Series:
         relatives = dict(zip(ids[~is_absent], labels[~is_absent], strict=True))
         if (
             relatives
-            and np.mean([relatives.get(other) == own != other for own, other in relatives.items()])
+            and np.mean(
+                [relatives.get(other) == person != other for person, other in relatives.items()]
+            )
             > 0.5
         ):
             labels = pd.Series(map(min, ids, labels), labels.index)

@@ -6,7 +6,7 @@
 __all__ = ['ID_NAMES', 'SESSION_NAMES', 'VISIT_LABEL', 'Position', 'MIN_COHORT_FILES', 'find_id_column', 'find_session_column',
            'normalise_id', 'get_id_sort_key', 'get_visit_sort_key', 'match_ids', 'derive_ids_from_paths']
 
-# %% ../../nbs/io/01_subject_matching.ipynb #e54824d6
+# %% ../../nbs/io/01_subject_matching.ipynb #1cd64093
 import os
 import re
 from collections import Counter, defaultdict
@@ -18,9 +18,9 @@ import pandas as pd
 
 from ..core.errors import InputError
 from ..core.names import get_names, match_name
-from .tables import find_column, has_column, normalise_label
+from .tables import find_column, has_column, list_columns, normalise_label
 
-# %% ../../nbs/io/01_subject_matching.ipynb #5ffcc71f
+# %% ../../nbs/io/01_subject_matching.ipynb #d590ae77
 ID_NAMES, SESSION_NAMES = get_names("id"), get_names("session")
 
 
@@ -32,8 +32,7 @@ def find_id_column(table: pd.DataFrame, name: str | None = None) -> str | None:
 
 def find_session_column(table: pd.DataFrame) -> str | None:
     """The column of `table` with the first of the usual names for a session, or None."""
-    names = (find_column(table, name) for name in SESSION_NAMES if has_column(table, name))
-    return next(names, None)
+    return next(iter(list_columns(table, SESSION_NAMES)), None)
 
 # %% ../../nbs/io/01_subject_matching.ipynb #a4412b7f
 @lru_cache(maxsize=2**16)

@@ -6,7 +6,7 @@
 __all__ = ['nib', 'T', 'Mesh', 'HEMISPHERES', 'pair_hemispheres', 'expand_surface_paths', 'is_surface_file', 'read_overlays',
            'build_surface_files', 'check_vertex_order', 'load_meshes', 'read_surface_atlas']
 
-# %% ../../nbs/io/12_surfaces.ipynb #6786240c
+# %% ../../nbs/io/12_surfaces.ipynb #fefea37b
 import os
 import re
 from collections.abc import Callable, Iterable, Mapping
@@ -30,33 +30,38 @@ T = TypeVar("T")
 Mesh = tuple[Floats, Ints]  # vertex coordinates in mm, and triangles
 HEMISPHERES = "left", "right"
 
-
-def _find_hemisphere(path: str) -> tuple[str, str] | None:
-    """The hemisphere that `path` names, and `path` without it."""
-    parts = list(PurePath(path).parts)
-    for depth, pattern in product(reversed(range(len(parts))), get_values("hemisphere")):
-        if matches := list(re.finditer(pattern, parts[depth])):
-            (start, stop), side = matches[-1].span(1), HEMISPHERES[matches[-1][1][0] in "rR"]
-            parts[depth] = f"{parts[depth][:start]}*{parts[depth][stop:]}"
-            directory = re.compile(
-                rf"(?i)(.*[-_.])?({side}|{side[0]}h?)"
-            )  # one for each hemisphere
-            return side, "/".join(
-                "*" if directory.fullmatch(part) and "sub-" not in part else part for part in parts
-            )
-    return None
+# %% ../../nbs/io/12_surfaces.ipynb #34154eff
+def _list_hemispheres(path: str) -> list[tuple[str, str]]:
+    """Each hemisphere that `path` may name, most explicit first, and `path` without that label."""
+    parts, explicit = PurePath(path).parts, get_values("hemisphere")
+    patterns, candidates = [*explicit, *get_values("possible_hemisphere")], []
+    for depth, pattern in product(reversed(range(len(parts))), patterns):
+        for match in reversed(list(re.finditer(pattern, parts[depth]))):
+            side, masked = HEMISPHERES[match[1][0] in "rR"], list(parts)
+            masked[depth] = f"{parts[depth][: match.start(1)]}*{parts[depth][match.end(1) :]}"
+            directory = re.compile(rf"(?i)(?!.*sub-)(.*[-_.])?({side}|{side[0]}h?)")
+            key = "/".join("*" if directory.fullmatch(part) else part for part in masked)
+            candidates.append((side, key))
+            if pattern in explicit:
+                return candidates
+    return candidates
 
 
 def pair_hemispheres(paths: Iterable[str], hemisphere: str | None = None) -> list[dict[str, str]]:
     """The files of each scan: by "left" and "right", or under "cifti", or under "both"."""
+    candidates = {path: _list_hemispheres(path) for path in map(os.fspath, paths)}
+    known = {candidate for options in candidates.values() for candidate in options}
     scans: dict[str, dict[str, str]] = {}
-    for path in map(os.fspath, paths):
+    for path, options in candidates.items():
         if re.search(r"(?i)\.d(scalar|label)\.nii$", path):
             side, key = "cifti", path
         elif hemisphere or match_name("both_hemispheres", os.path.basename(path)):
             side, key = hemisphere or "both", path
-        elif found := _find_hemisphere(path):
-            side, key = found
+        elif options:
+            paired = [
+                (side, key) for side, key in options if {("left", key), ("right", key)} <= known
+            ]
+            side, key = (paired or options)[0]
         else:
             raise InputError(
                 f"The name of the surface file {path} does not tell its hemisphere. Name it with "
@@ -65,7 +70,7 @@ def pair_hemispheres(paths: Iterable[str], hemisphere: str | None = None) -> lis
         scans.setdefault(key, {})[side] = path
     return list(scans.values())
 
-
+# %% ../../nbs/io/12_surfaces.ipynb #5b1b08c6
 def expand_surface_paths(patterns: Any) -> list[str]:
     """The files that one or several `patterns` name, each once."""
     items = [patterns] if isinstance(patterns, str | os.PathLike) else patterns
@@ -90,7 +95,7 @@ def _read_file(read: Callable[[str], T], path: str, description: str) -> T:
     except Exception as error:  # each of nibabel's readers has its own errors
         raise InputError(f"{path} cannot be read as {description}: {error}") from error
 
-# %% ../../nbs/io/12_surfaces.ipynb #eb19bb88
+# %% ../../nbs/io/12_surfaces.ipynb #69a9371b
 def _split_cifti(image: Any, path: str) -> dict[str, Floats]:
     if len(values := image.get_fdata()) != 1:
         raise InputError(f"{path} has {len(values)} maps: give one for each scan.")
@@ -109,7 +114,9 @@ def _load_overlay(path: str) -> Floats:
     image: Any = nib.load(path)
     if isinstance(image, nib.GiftiImage):
         geometry = [nib.nifti1.intent_codes.code[name] for name in ("pointset", "triangle")]
-        maps = np.array([each.data for each in image.darrays if each.intent not in geometry], float)
+        maps = np.array(
+            [array.data for array in image.darrays if array.intent not in geometry], float
+        )
     else:
         maps = image.get_fdata().reshape((int(np.prod(image.shape[:3])), -1), order="F").T
     if not maps.size or maps.size != maps.shape[1]:

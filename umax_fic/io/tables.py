@@ -7,8 +7,9 @@ __all__ = ['FilePath', 'TableSource', 'Rows', 'HEAD_ROW_COUNT', 'HEAD_COLUMN_COU
            'SEPARATORS', 'NOT_A_NUMBER', 'open_text', 'read_text', 'normalise_name', 'normalise_label', 'take_head',
            'get_row_width', 'find_table_width', 'remove_invisible', 'split_cells', 'find_separator', 'parse_rows',
            'to_text', 'format_cell', 'is_workbook', 'read_rows', 'is_number', 'read_table', 'move_index_to_columns',
-           'drop_blank_columns', 'build_table', 'check_quotes', 'has_column', 'find_column', 'format_cells',
-           'read_text_column', 'is_text', 'find_text_cells', 'remove_missing_codes', 'read_numeric_column']
+           'drop_redundant_columns', 'build_table', 'check_quotes', 'has_column', 'list_columns', 'find_column',
+           'format_cells', 'read_text_column', 'is_text', 'find_text_cells', 'remove_missing_codes',
+           'read_numeric_column']
 
 # %% ../../nbs/io/00_tables.ipynb #288b2322
 import csv
@@ -220,7 +221,7 @@ def _find_decimal_marks(cells: Iterable[str]) -> set[str]:
     unambiguous = (cell for cell in cells if is_number(cell) and not re.fullmatch(_THOUSANDS, cell))
     return {mark for cell in unambiguous for mark in ".," if mark in cell}
 
-# %% ../../nbs/io/00_tables.ipynb #a15008fe
+# %% ../../nbs/io/00_tables.ipynb #6c3aef51
 def read_table(source: TableSource, *, expected_names: Sequence[str] = ()) -> pd.DataFrame:
     """Read delimited text (optionally gzipped), a workbook or a frame as stripped strings.
 
@@ -230,10 +231,11 @@ def read_table(source: TableSource, *, expected_names: Sequence[str] = ()) -> pd
         frame = move_index_to_columns(source)
         cells = [[format_cell(value) for value in row] for row in frame.astype(object).to_numpy()]
         table = pd.DataFrame(cells, range(1, len(frame) + 1), [*map(format_cell, frame)], object)
-        return _describe_table(table, "the table", "a frame", 0)
-    rows, form = read_rows(source, expected_names)
-    table = build_table(rows, str(source), form, expected_names)
-    return drop_blank_columns(table)
+        table = _describe_table(table, "the table", "a frame", 0)
+    else:
+        rows, form = read_rows(source, expected_names)
+        table = build_table(rows, str(source), form, expected_names)
+    return drop_redundant_columns(table)
 
 
 def move_index_to_columns(frame: pd.DataFrame) -> pd.DataFrame:
@@ -245,9 +247,14 @@ def move_index_to_columns(frame: pd.DataFrame) -> pd.DataFrame:
     return frame
 
 
-def drop_blank_columns(table: pd.DataFrame) -> pd.DataFrame:
-    """`table` without the columns that have neither a name nor a cell."""
-    return table.loc[:, [bool(name) or any(table.iloc[:, k]) for k, name in enumerate(table)]]
+def drop_redundant_columns(table: pd.DataFrame) -> pd.DataFrame:
+    """`table` without blank columns, and without a column that repeats another's name and cells."""
+    seen, is_kept = set[tuple[str, ...]](), []
+    for name, cells in zip(table.columns, table.to_numpy().T, strict=True):
+        key = (normalise_name(name), *cells)
+        is_kept.append(any(key) and key not in seen)
+        seen.add(key)
+    return table.loc[:, is_kept]
 
 
 def build_table(rows: Rows, source: str, form: str, expected_names: Sequence[str]) -> pd.DataFrame:
@@ -301,10 +308,16 @@ def _describe_table(table: pd.DataFrame, source: str, form: str, header_line: in
     }
     return table
 
-# %% ../../nbs/io/00_tables.ipynb #ef6e3a94
+# %% ../../nbs/io/00_tables.ipynb #a8813640
 def has_column(table: pd.DataFrame, name: str) -> bool:
     """Whether a column has this name, apart from case, spaces and punctuation."""
     return normalise_name(name) in map(normalise_name, table.columns)
+
+
+def list_columns(table: pd.DataFrame, names: Iterable[str]) -> list[str]:
+    """The table's spelling of each of `names` that exactly one column has."""
+    counts = Counter(map(normalise_name, table.columns))
+    return [find_column(table, name) for name in names if counts[normalise_name(name)] == 1]
 
 
 def find_column(table: pd.DataFrame, name: str) -> str:

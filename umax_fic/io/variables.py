@@ -6,7 +6,7 @@
 __all__ = ['ColumnChoice', 'MAX_CODE_LEVELS', 'UNKNOWN_SITE', 'NO_LIMITS', 'is_disabled', 'VariableRoles', 'Variables',
            'read_variables', 'read_known_variables', 'read_structure', 'read_unused_columns']
 
-# %% ../../nbs/io/14_variables.ipynb #fc36081e
+# %% ../../nbs/io/14_variables.ipynb #9f2211dd
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
@@ -18,14 +18,15 @@ import pandas as pd
 from ..core.arrays import Floats
 from ..core.errors import ErrorCollector, InputError, format_truncated_list
 from ..core.names import match_name
-from .outliers import compute_column_limits, remove_invalid_cells
 from umax_fic.io.participants import (
     Classes,
+    TableColumn,
+    compute_column_limits,
     encode_known_confound,
     encode_known_target,
     is_numeric_column,
     read_confound,
-    read_target,
+    remove_invalid_cells,
 )
 from .spec import ColumnSpec, Guess, Role
 from umax_fic.io.structure import (
@@ -36,6 +37,7 @@ from umax_fic.io.structure import (
     read_pooled_sites,
 )
 from .tables import has_column, normalise_name, read_text_column
+from ..model_selection.targets import SURVIVAL, Target, parse_target
 
 ColumnChoice = str | Literal[False] | None  # a stated column, no column, or whichever is found
 
@@ -180,7 +182,7 @@ def _resolve_confounds(
 
 MAX_CODE_LEVELS = 6  # a numeric confound with no more values may hold codes
 
-# %% ../../nbs/io/14_variables.ipynb #38eaa9e2
+# %% ../../nbs/io/14_variables.ipynb #fd4a1358
 def _resolve_event(table: pd.DataFrame, roles: VariableRoles) -> list[ColumnSpec]:
     if roles.event is None and match_name("duration", roles.target) and not roles.classes:
         used = set(map(normalise_name, roles.list_names()))
@@ -195,17 +197,7 @@ def _resolve_event(table: pd.DataFrame, roles: VariableRoles) -> list[ColumnSpec
         return []
     return [ColumnSpec(roles.event, "event", True)]
 
-
-def _read_events(table: pd.DataFrame, name: str, positive: object) -> tuple[Floats, Classes]:
-    """The column `name` as 1 for an event and 0 for a censored time, and the two labels."""
-    if positive is None and "cens" in name.lower():
-        raise InputError(f"In '{name}', either value may mark the event: name it with `positive`.")
-    events, labels = read_target(table, name, positive)
-    if labels is None or len(labels) != 2:
-        raise InputError(f"`event='{name}'` needs two values: the event, and censoring.")
-    return events, labels
-
-# %% ../../nbs/io/14_variables.ipynb #c1d95863
+# %% ../../nbs/io/14_variables.ipynb #c951c9a4
 def _load_column(table: pd.DataFrame, spec: ColumnSpec) -> pd.Series:
     if spec.is_guessed:
         return (read_families if spec.role == "groups" else read_pooled_sites)(table, spec.name)
@@ -216,31 +208,42 @@ def _load_column(table: pd.DataFrame, spec: ColumnSpec) -> pd.Series:
     return read_text_column(table, spec.name)
 
 
+def _load_target(table: pd.DataFrame, roles: VariableRoles) -> Variables:
+    """The columns of the target: one, or a time and its event."""
+    events, invalid = _resolve_event(table, roles), dict[int, str]()
+    is_two_class = (
+        roles.positive is not None and read_text_column(table, roles.target).nunique() == 2
+    )
+    if not roles.classes and not is_two_class and is_numeric_column(table, roles.target):
+        table, invalid = remove_invalid_cells(table, roles.target)
+    column, values = TableColumn(table, roles.target), {}
+    target: Target
+    if events:
+        target, y = SURVIVAL, SURVIVAL.parse_column(column)
+        labels, indicators = SURVIVAL.parse_events(
+            TableColumn(table, events[0].name), roles.positive
+        )
+        values[replace(events[0], levels=labels)] = pd.Series(indicators, table.index)
+    else:
+        target, y = parse_target(
+            column, roles.positive, tuple(map(str, roles.classes)), roles.ordered
+        )
+    spec = ColumnSpec(roles.target, "target", bool(target.classes))
+    return Variables({spec: pd.Series(y, table.index), **values}, target.classes or None, invalid)
+
+
 def read_variables(table: pd.DataFrame, roles: VariableRoles, errors: ErrorCollector) -> Variables:
     """Resolve, load and check the columns of the participants `table`; problems go to `errors`."""
     if normalise_name(roles.target) in map(normalise_name, [*roles.confounds, *roles.categorical]):
         errors.append(f"'{roles.target}' is both `target` and in `confounds`: choose one.")
-    specs, guesses, invalid, classes = list[ColumnSpec](), list[Guess](), dict[int, str](), None
+    specs, guesses, outcome = list[ColumnSpec](), list[Guess](), Variables()
     for resolve in (_resolve_confounds, _resolve_sites, _resolve_groups):
         with errors.collect_errors():
             columns, column_guesses = resolve(table, roles)
             specs, guesses = specs + columns, guesses + column_guesses
-    values: dict[ColumnSpec, pd.Series] = {}
     with errors.collect_errors():
-        events = _resolve_event(table, roles)
-        is_two_class = (
-            roles.positive is not None and read_text_column(table, roles.target).nunique() == 2
-        )
-        if not roles.classes and not is_two_class and is_numeric_column(table, roles.target):
-            table, invalid = remove_invalid_cells(table, roles.target)
-        positive, ordered = (None, True) if events else (roles.positive, roles.ordered)
-        y, classes = read_target(table, roles.target, positive, roles.classes, ordered)
-        values[ColumnSpec(roles.target, "target", classes is not None)] = pd.Series(y, table.index)
-        for spec in events:
-            if classes or (y < 0).any():
-                raise InputError(f"With `event`, '{roles.target}' must hold times of 0 or more.")
-            indicators, labels = _read_events(table, spec.name, roles.positive)
-            values[replace(spec, levels=labels)] = pd.Series(indicators, table.index)
+        outcome = _load_target(table, roles)
+    values, invalid = dict(outcome.values), outcome.invalid
     stated_labels = set(map(normalise_name, [*roles.categorical, roles.sites or ""]))
     for spec in specs:
         with errors.collect_errors():
@@ -251,7 +254,7 @@ def read_variables(table: pd.DataFrame, roles: VariableRoles, errors: ErrorColle
             values[spec] = (
                 read_text_column(table, spec.name) if is_stated else _load_column(table, spec)
             )
-    return Variables(values, classes, invalid, tuple(guesses))
+    return Variables(values, outcome.classes, invalid, tuple(guesses))
 
 # %% ../../nbs/io/14_variables.ipynb #302c0363
 UNKNOWN_SITE = "unknown site"

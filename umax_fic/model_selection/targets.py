@@ -4,13 +4,18 @@
 
 # %% auto #0
 __all__ = ['Columns', 'RIDGE_PENALTIES', 'SLOPE_PENALTY', 'SWAP_ROUND_COUNT', 'COX_PENALTY', 'CONTINUOUS', 'BINARY', 'SURVIVAL',
-           'Target', 'permute_within_blocks', 'ContinuousTarget', 'BinaryTarget', 'MulticlassTarget', 'SurvivalTarget',
-           'build_target']
+           'MAX_CLASSES', 'MIN_MISSPELLING_SIMILARITY', 'MAX_CODE_COUNT', 'MAX_CODE', 'TargetColumn', 'Target',
+           'permute_within_blocks', 'ContinuousTarget', 'BinaryTarget', 'MulticlassTarget', 'SurvivalTarget',
+           'build_target', 'parse_target']
 
-# %% ../../nbs/model_selection/00_targets.ipynb #b0373057
+# %% ../../nbs/model_selection/00_targets.ipynb #3e7f8558
+import re
 from abc import ABC, abstractmethod
-from collections.abc import Mapping
+from collections import Counter
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from difflib import SequenceMatcher
+from itertools import combinations
 from typing import Any, ClassVar
 
 import numpy as np
@@ -19,7 +24,7 @@ from numpy.typing import NDArray
 from scipy.special import expit, logit
 
 from ..core.arrays import Bools, Floats, Ints
-from ..core.errors import InputError
+from ..core.errors import InputError, format_truncated_list, suggest_names
 from umax_fic.model_selection.survival import (
     compute_martingale_residuals,
     decode_times,
@@ -28,9 +33,32 @@ from umax_fic.model_selection.survival import (
 )
 from ..solvers.losses import LogisticLoss
 
+# %% ../../nbs/model_selection/00_targets.ipynb #5db9642a
 Columns = dict[str, NDArray[Any]]
 
 
+class TargetColumn(ABC):
+    """The cells of one column. `str` gives its file and `name`, for error messages."""
+
+    name: str
+
+    @abstractmethod
+    def has_numbers(self, classes: Sequence[str] = ()) -> bool:
+        """Whether the column is meant to hold numbers, and all of `classes` are numbers."""
+
+    @abstractmethod
+    def read_numbers(self) -> Floats:
+        """The cells as numbers, with NaN where one is missing. Any other cell is an error."""
+
+    @abstractmethod
+    def read_labels(self, as_numbers: bool = False) -> list[str | None]:
+        """The cells as labels, each spelt one way, with None where one is missing."""
+
+    @abstractmethod
+    def to_key(self, label: object) -> str:
+        """The form of `label` that all its spellings share."""
+
+# %% ../../nbs/model_selection/00_targets.ipynb #4ccde545
 @dataclass(frozen=True)
 class Target(ABC):
     """A kind of target. `classes` has the label of each class index; it is empty for a number."""
@@ -98,6 +126,10 @@ class Target(ABC):
         return {"observed": self.decode_labels(y)}
 
     @abstractmethod
+    def parse_column(self, column: TargetColumn, allow_others: bool = False) -> Floats:
+        """`column` as numbers or class indices. An unknown label is NaN if `allow_others`."""
+
+    @abstractmethod
     def describe_metric(self, name: str) -> str:
         """What the primary metric means, for the target column `name`."""
 
@@ -149,7 +181,7 @@ def permute_within_blocks(values: Floats, blocks: Ints, rng: Generator) -> Float
     indices[blocks.argsort(kind="stable")] = np.lexsort((rng.random(len(blocks)), blocks))
     return values[indices]
 
-# %% ../../nbs/model_selection/00_targets.ipynb #c75b56a1
+# %% ../../nbs/model_selection/00_targets.ipynb #6d521b5f
 RIDGE_PENALTIES = np.logspace(-2, 4, 13)  # from negligible to dominant, for standardised columns
 
 
@@ -161,6 +193,9 @@ class ContinuousTarget(Target):
     predicts_site_mean: ClassVar[bool] = True
     permutation_scheme = "the target's residuals on the confounds were permuted {} (Freedman-Lane)"
     min_stratum_size = 2
+
+    def parse_column(self, column: TargetColumn, allow_others: bool = False) -> Floats:
+        return column.read_numbers()
 
     def describe_metric(self, name: str) -> str:
         return f"The correlation of the map's score with {name}"
@@ -210,7 +245,7 @@ class ContinuousTarget(Target):
     ) -> Columns:
         return {"score": scores[0], "predicted": predictions[0]}
 
-# %% ../../nbs/model_selection/00_targets.ipynb #e45e9fa1
+# %% ../../nbs/model_selection/00_targets.ipynb #04163e3a
 SLOPE_PENALTY = 0.25  # a normal prior with a standard deviation of 2 log-odds for each SD of score
 SWAP_ROUND_COUNT = 100  # rounds of pairwise swaps, so that the chain is independent of its start
 
@@ -222,6 +257,21 @@ class BinaryTarget(Target):
     metrics: ClassVar[tuple[str, ...]] = ("auc", "balanced_accuracy", "r")
     permutation_scheme = "labels were permuted {}, conditionally on the confounds"
     has_logistic_loss = True
+
+    def parse_column(self, column: TargetColumn, allow_others: bool = False) -> Floats:
+        labels = column.read_labels(column.has_numbers(self.classes))
+        codes: dict[str, float] = {}
+        for code, label in enumerate(self.classes if allow_others else ()):
+            codes |= {column.to_key(part): code for part in label.split("+") if part}
+        codes |= {column.to_key(label): code for code, label in enumerate(self.classes)}
+        known = {label: codes.get(column.to_key(label), np.nan) for label in set(labels) if label}
+        unknown = sorted(label for label, code in known.items() if np.isnan(code))
+        if unknown and not allow_others:
+            raise InputError(
+                f"{column} has {format_truncated_list(unknown)}, but the map's classes are "
+                f"{format_truncated_list(self.classes)}. Use those labels, or n/a."
+            )
+        return np.array([known[label] if label else np.nan for label in labels], float)
 
     def describe_metric(self, name: str) -> str:
         negative, positive = self.classes
@@ -316,7 +366,7 @@ class MulticlassTarget(BinaryTarget):
             }
         return columns
 
-# %% ../../nbs/model_selection/00_targets.ipynb #e8a281e0
+# %% ../../nbs/model_selection/00_targets.ipynb #bc0453c4
 COX_PENALTY = 1.0  # a standard normal prior on the log hazard ratio of a standardised column
 
 
@@ -331,6 +381,24 @@ class SurvivalTarget(ContinuousTarget):
     @property
     def response_target(self) -> Target:
         return ContinuousTarget()
+
+    def parse_column(self, column: TargetColumn, allow_others: bool = False) -> Floats:
+        if not column.has_numbers() or ((times := column.read_numbers()) < 0).any():
+            raise InputError(f"With `event`, '{column.name}' must hold times of 0 or more.")
+        return times
+
+    def parse_events(
+        self, column: TargetColumn, positive: object
+    ) -> tuple[tuple[str, ...], Floats]:
+        """The labels of censoring and of the event in `column`, and 1 for each event."""
+        if positive is None and "cens" in column.name.lower():
+            raise InputError(
+                f"In '{column.name}', either value may mark the event: name it with `positive`."
+            )
+        target, events = parse_target(column, positive)
+        if len(target.classes) != 2:
+            raise InputError(f"`event='{column.name}'` needs two values: the event, and censoring.")
+        return target.classes, events
 
     def to_response(self, y: Floats, train: Ints | slice = slice(None)) -> Floats:
         return compute_martingale_residuals(y, train=train)
@@ -385,3 +453,103 @@ def build_target(classes: Any, event: Any = None) -> Target:
     if not classes:
         return CONTINUOUS
     return (BinaryTarget if len(classes) == 2 else MulticlassTarget)(tuple(classes))
+
+# %% ../../nbs/model_selection/00_targets.ipynb #5a4b881a
+MAX_CLASSES = 12  # each class costs a whole analysis, and more are usually a mistaken column
+MIN_MISSPELLING_SIMILARITY = 0.85  # of two labels, such as "control" and "contrl"
+_UNAMBIGUOUS_PAIRS = [
+    ("0", "1"),
+    ("false", "true"),
+    ("no", "yes"),
+    ("control", "case"),
+    ("controls", "cases"),
+    ("control", "patient"),
+    ("controls", "patients"),
+]
+
+
+def _order_classes(column: TargetColumn, counts: Counter[str], positive: object) -> tuple[str, ...]:
+    """The labels in `counts`: sorted, or of two, the negative and then the `positive`."""
+    listed = format_truncated_list(f"'{label}' ({count})" for label, count in counts.most_common())
+    if not counts:
+        raise InputError(f"{column} has no values: choose another target.")
+    if len(counts) == 1:
+        raise InputError(
+            f"{column} has only one class, {listed}: a comparison needs subjects of two."
+        )
+    if len(counts) > 2:
+        if positive is not None or len(counts) > MAX_CLASSES:
+            raise InputError(
+                f"{column} has {len(counts)} values: {listed}. `positive` needs two classes, and "
+                f"the limit is {MAX_CLASSES}. Correct the spelling, or choose some with `classes`."
+            )
+        return tuple(sorted(counts))
+    by_key = {column.to_key(label): label for label in counts}
+    if positive is None:
+        positive = next((pair[1] for pair in _UNAMBIGUOUS_PAIRS if set(pair) == set(by_key)), None)
+    if positive is None:
+        raise InputError(
+            f"{column} has the classes {listed}. Name the positive one with `positive`."
+        )
+    if column.to_key(positive) not in by_key:
+        raise InputError(f"{column} has no class '{positive}'. Give `positive` one of {listed}.")
+    positive_label = by_key.pop(column.to_key(positive))
+    return by_key.popitem()[1], positive_label
+
+
+def _check_spelling(column: TargetColumn, labels: Sequence[str]) -> None:
+    """Raise `InputError` if one of three or more `labels` is probably a misspelling of another."""
+    for first, second in combinations(labels if 2 < len(labels) <= MAX_CLASSES else [], 2):
+        stems = [re.sub(r"\d", "", label.lower()) for label in (first, second)]
+        if MIN_MISSPELLING_SIMILARITY < SequenceMatcher(None, stems[0], stems[1]).ratio() < 1:
+            raise InputError(
+                f"{column} has both '{first}' and '{second}' among its classes. Correct the "
+                "spelling, or list the classes with `classes`."
+            )
+
+# %% ../../nbs/model_selection/00_targets.ipynb #b6d3ceaa
+MAX_CODE_COUNT, MAX_CODE = 5, 10  # so few integers, and so small, may be codes
+
+
+def _parse_chosen_classes(
+    column: TargetColumn, positive: object, classes: Sequence[str], ordered: bool
+) -> tuple[Target, Floats]:
+    y = build_target(classes).parse_column(column, allow_others=True)
+    counts = Counter({label: int(np.sum(y == index)) for index, label in enumerate(classes)})
+    if absent := [label for label in classes if not counts[label]]:
+        known = suggest_names(absent[0], list(dict.fromkeys(filter(None, column.read_labels()))))
+        raise InputError(f"{column} has no class '{absent[0]}' of `classes`. {known}")
+    if ordered:
+        return CONTINUOUS, y
+    order = _order_classes(column, counts, positive)
+    target = build_target(order if len(order) == 2 else classes)
+    return target, target.parse_column(column, allow_others=True)
+
+
+def parse_target(
+    column: TargetColumn,
+    positive: object = None,
+    classes: Sequence[str] = (),
+    ordered: bool = False,
+) -> tuple[Target, Floats]:
+    """The kind of target in `column`, and its values. The options are `biomarker_study`'s."""
+    if classes:
+        return _parse_chosen_classes(column, positive, classes, ordered)
+    labels = sorted(set(filter(None, column.read_labels())))
+    is_named_pair = len(labels) == 2 and positive is not None  # such as 0 and "2+"
+    is_numeric = column.has_numbers(labels if is_named_pair else ())
+    if ordered and not is_numeric:
+        raise InputError(f"`ordered=True` needs the labels of {column} in order, as `classes`.")
+    counts = Counter(filter(None, column.read_labels(is_numeric)))
+    if is_numeric and positive is None and (ordered or len(counts) > 2):
+        are_small = all(label.isdigit() and int(label) <= MAX_CODE for label in counts)
+        if not ordered and len(counts) <= MAX_CODE_COUNT and are_small:
+            raise InputError(
+                f"{column} has only the values {format_truncated_list(sorted(counts, key=int))}. "
+                "If they are a rating, pass `ordered=True`. If they are codes, list them as "
+                "`classes`."
+            )
+        return CONTINUOUS, CONTINUOUS.parse_column(column)
+    _check_spelling(column, list(counts))
+    target = build_target(_order_classes(column, counts, positive))
+    return target, target.parse_column(column)

@@ -6,8 +6,9 @@
 __all__ = ['Note', 'ScanEntry', 'NamedSource', 'Regions', 'FeatureSpace', 'ScanError', 'exclude_scans', 'FeatureMatrix',
            'ReadContext', 'FeatureReader', 'build_new_reader']
 
-# %% ../../../nbs/brain/features/00_base.ipynb #68cf4729
+# %% ../../../nbs/brain/features/00_base.ipynb #72c9ae06
 from abc import ABC, abstractmethod
+from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import singledispatch
@@ -198,7 +199,7 @@ class ReadContext:
     jobs: int = 1
     has_classes: bool = False  # whether `y` holds class indices
 
-# %% ../../../nbs/brain/features/00_base.ipynb #fc285ec1
+# %% ../../../nbs/brain/features/00_base.ipynb #0e013c4e
 class FeatureReader(ABC):
     """The `inputs` of one kind of feature, with the options for reading them."""
 
@@ -208,6 +209,7 @@ class FeatureReader(ABC):
     has_tangent_step: ClassVar[bool] = False  # which adds to the time that a dry run estimates
     parts: Sequence["FeatureReader"] = ()  # of a reader of several kinds
     notes: Sequence[Note] = ()  # on how `inputs` were resolved
+    decisions: Mapping[str, Any] = {}  # its entry in `InputSpec.features`; replaced, never updated
     inputs: Any
     feature_count: int  # set by `check_scans`; an upper bound will do
 
@@ -226,6 +228,14 @@ class FeatureReader(ABC):
     @abstractmethod
     def check_scans(self, entries: Sequence[ScanEntry], context: ReadContext) -> Sequence[Note]:
         """Check the joined scans together, and return notes on how they will be read."""
+
+    def get_named_parts(self) -> dict[str, "FeatureReader"]:
+        """The reader of each modality by its parameter, with a number after the first of each."""
+        counts, named = Counter[str](), {}
+        for part in self.parts or [self]:
+            counts[name := part.parameter] += 1
+            named[name if counts[name] == 1 else f"{name}{counts[name]}"] = part
+        return named
 
     def describe_plan(self) -> list[str]:
         """The lines of a dry run about the features."""

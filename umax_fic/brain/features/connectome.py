@@ -32,7 +32,7 @@ def _label_network_pairs(networks: pd.Series, pairs: Ints, first_code: int) -> R
     labels = np.where(codes < 0, 0, codes + first_code)
     return Regions(labels, {k: f"networks {name}" for k, name in enumerate(names, first_code)})
 
-# %% ../../../nbs/brain/features/03_connectome.ipynb #d33c5aeb
+# %% ../../../nbs/brain/features/03_connectome.ipynb #c5516d44
 CORRELATION_MEASURES = "correlation", "Fisher z"  # both are read as correlations
 _SAVED_FIELDS = "measure", "file_names", "typical_value", "cleaning_options", "has_diagonal"
 
@@ -51,6 +51,7 @@ class ConnectomeSpace(FeatureSpace):
     cleaning_options: list[str]  # those that the training series were read with
     volume_limits: dict[str, int] = field(default_factory=dict)  # by site, if series were cut
     has_diagonal: bool = False  # whether a feature for each region follows those of the pairs
+    scale_limits: Floats | None = None  # of a scan's largest connection; format 2 saved none
     kind = "connectome"
     feature_noun = "connection"
     focus_column = "share"
@@ -119,6 +120,8 @@ class ConnectomeSpace(FeatureSpace):
         arrays["coordinates"] = self.regions[["x", "y", "z"]].to_numpy(float)
         arrays["limited_sites"] = np.array(list(self.volume_limits), str)
         arrays["volume_limits"] = np.array(list(self.volume_limits.values()), int)
+        if self.scale_limits is not None:
+            arrays["scale_limits"] = self.scale_limits
         return arrays | {name: np.array(getattr(self, name)) for name in _SAVED_FIELDS}
 
     @classmethod
@@ -129,9 +132,15 @@ class ConnectomeSpace(FeatureSpace):
         regions["network"] = [network or None for network in arrays["network"].tolist()]
         limits = zip(arrays.get("limited_sites", ()), arrays.get("volume_limits", ()), strict=True)
         saved = {name: arrays[name].tolist() for name in _SAVED_FIELDS}
-        return cls(
-            regions, **saved, volume_limits={str(site): int(count) for site, count in limits}
-        )
+        volume_limits = {str(site): int(count) for site, count in limits}
+        scale_limits = arrays.get("scale_limits")
+        return cls(regions, **saved, volume_limits=volume_limits, scale_limits=scale_limits)
+
+    def get_scale_limits(self) -> Floats:
+        """The (low, high) range of a valid scan's largest connection."""
+        if self.scale_limits is None:
+            return self.typical_value * np.array([0.1, 10])
+        return self.scale_limits
 
     def build_reader(self, options: Mapping[str, Any], weights: Floats) -> FeatureReader:
         return build_new_reader(self, options, weights)
@@ -141,7 +150,7 @@ class ConnectomeSpace(FeatureSpace):
             return [MeanImputer(), TangentTransformer(len(self.regions))]
         return [MeanImputer()]
 
-# %% ../../../nbs/brain/features/03_connectome.ipynb #0d8801de
+# %% ../../../nbs/brain/features/03_connectome.ipynb #fdf40a63
 _CORRELATION_SOURCES = "correlation", "Fisher z", "covariance"
 
 
@@ -172,13 +181,13 @@ def infer_cohort_measure(matrices: Sequence[Floats]) -> str:
     if measures.count("tangent") > len(measures) / 4:  # a subject may exceed the mean everywhere
         return "tangent"
     has_negative = np.array([(matrix < 0).any() for matrix in matrices])
-    is_known = [own and (own != "covariance" or has_negative.any()) for own in measures]
+    is_known = [shown and (shown != "covariance" or has_negative.any()) for shown in measures]
     if np.mean(has_negative | np.array(is_known, bool)) <= 0.5:
         return "structural"
     peaks = [
-        np.nanmax(np.abs(np.triu(each, 1)))
-        for each, own in zip(matrices, measures, strict=True)
-        if not own
+        np.nanmax(np.abs(np.triu(matrix, 1)))
+        for matrix, shown in zip(matrices, measures, strict=True)
+        if not shown
     ]
     if peaks and np.median(peaks) > MAX_FISHER_Z:
         raise InputError(
@@ -191,26 +200,26 @@ def infer_cohort_measure(matrices: Sequence[Floats]) -> str:
 
 MAX_FISHER_Z = 8  # the z of a correlation of 0.9999998
 
-# %% ../../../nbs/brain/features/03_connectome.ipynb #c8834adb
+# %% ../../../nbs/brain/features/03_connectome.ipynb #810ce27e
 def convert_matrix(matrix: Floats, measure: str, is_stated: bool) -> Floats:
     """The connections of `matrix`, in a cohort of this `measure`; NaN for an empty region."""
-    upper, own = np.triu_indices(len(matrix), 1), measure
+    upper, matrix_measure = np.triu_indices(len(matrix), 1), measure
     if not is_stated and measure in (*_CORRELATION_SOURCES, "structural"):
         with np.errstate(invalid="ignore"):
             shown = _infer_measure(matrix)
         has_self_connections = shown == "covariance" and measure == "structural"
-        own = measure if has_self_connections else shown or measure
-    if own == "covariance":
+        matrix_measure = measure if has_self_connections else shown or measure
+    if matrix_measure == "covariance":
         scale = np.sqrt(np.where(np.diag(matrix) > 0, np.diag(matrix), np.nan))
         matrix = matrix / np.outer(scale, scale)
     edges = matrix[upper]
     peak = np.nanmax(np.abs(edges), initial=0)
     if measure in _CORRELATION_SOURCES:
-        is_invalid = own not in _CORRELATION_SOURCES or peak > (
-            MAX_FISHER_Z if own == "Fisher z" else 1.001
+        is_invalid = matrix_measure not in _CORRELATION_SOURCES or peak > (
+            MAX_FISHER_Z if matrix_measure == "Fisher z" else 1.001
         )
     else:
-        is_invalid = measure == "structural" and (own != measure or (edges < 0).any())
+        is_invalid = measure == "structural" and (matrix_measure != measure or (edges < 0).any())
     if is_invalid or not 0 < peak < np.inf:
         raise InputError(
             f"has values of up to {peak:g}, unlike the study's {measure} matrices. Correct it, "
@@ -219,7 +228,7 @@ def convert_matrix(matrix: Floats, measure: str, is_stated: bool) -> Floats:
     if measure in _CORRELATION_SOURCES:
         is_empty = np.count_nonzero(np.nan_to_num(to_matrices(edges)), axis=0) == 0
         edges = np.where(is_empty[upper[0]] | is_empty[upper[1]], np.nan, edges)
-    return np.asarray(np.tanh(edges) if own == "Fisher z" else edges)
+    return np.asarray(np.tanh(edges) if matrix_measure == "Fisher z" else edges)
 
 # %% ../../../nbs/brain/features/03_connectome.ipynb #436f7877
 MIN_RECIPROCITY = 0.5  # the rank correlation between the two directions of a pair

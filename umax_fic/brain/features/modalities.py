@@ -69,7 +69,7 @@ def resolve_directory(inputs: Any, parameter: str) -> tuple[Any, list[Guess]]:
         Guess("files", f"Of the directory, the files *{names[0]} are read.", parameter)
     ]
 
-# %% ../../../nbs/brain/features/11_modalities.ipynb #560e1fa4
+# %% ../../../nbs/brain/features/11_modalities.ipynb #e6df5524
 MIN_COHORT_SIZE = 5  # fewer files may be the hemispheres or runs of one subject
 
 
@@ -78,10 +78,12 @@ def _list_names(item: Any, parameter: str) -> list[str] | None:
     names: list[str] = []
     if isinstance(item, Mapping):
         names = list(map(str, item))
+    elif isinstance(item, list | tuple) and all(hasattr(scan, "shape") for scan in item):
+        names = [""] * len(item)
     elif isinstance(item, list | tuple) and not all(
-        isinstance(each, str | os.PathLike) for each in item
+        isinstance(scan, str | os.PathLike) for scan in item
     ):
-        names = [""] * len(item) * all(hasattr(each, "shape") for each in item)
+        return None
     elif isinstance(item, str | os.PathLike | list | tuple):
         patterns = item if isinstance(item, list | tuple) else [item]
         names = [path for pattern in patterns for path in expand_paths(pattern, allow_empty=True)]
@@ -93,21 +95,26 @@ def _list_names(item: Any, parameter: str) -> list[str] | None:
     return names if len(names) >= MIN_COHORT_SIZE else None
 
 
+def _are_two_hemispheres(first: list[str], second: list[str]) -> bool:
+    """Whether the files `first` are of one hemisphere, and most have their other in `second`."""
+    with suppress(InputError):
+        if is_surface_file(first[0]) and len(pair_hemispheres(first)) == len(first):
+            return len(pair_hemispheres(first + second)) < 1.5 * len(first)
+    return False
+
+
 def _merge_hemispheres(
     items: Sequence[Any], names: Sequence[list[str]]
 ) -> list[tuple[Any, list[str]]]:
     """Each item and its `names`, with the two hemispheres of a measure as one item."""
     merged: list[tuple[Any, list[str]]] = []
-    for item, own in zip(items, names, strict=True):
-        for index, (_, other) in enumerate(merged):
-            with suppress(InputError):
-                if is_surface_file(own[0]) and len(pair_hemispheres(own + other)) < len(
-                    own
-                ) * 1.5 <= 1.5 * len(pair_hemispheres(own)):
-                    merged[index] = other + own, other
-                    break
+    for item, paths in zip(items, names, strict=True):
+        for index, (_, other_paths) in enumerate(merged):
+            if _are_two_hemispheres(paths, other_paths):
+                merged[index] = other_paths + paths, other_paths
+                break
         else:
-            merged.append((item, own))
+            merged.append((item, paths))
     return merged
 
 
@@ -133,7 +140,9 @@ def split_modalities(
     if ids is not None:
         subjects = [set(match_ids(ids, names) if names[0] else ids) - {None} for _, names in merged]
         has_row_for_each = sum(len(names) for _, names in merged) <= len(ids)
-        if has_row_for_each or any(2 * len(own & subjects[0]) <= len(own) for own in subjects):
+        if has_row_for_each or any(
+            2 * len(found & subjects[0]) <= len(found) for found in subjects
+        ):
             return single
     return [(None, item) for item, _ in merged]
 

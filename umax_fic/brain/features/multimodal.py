@@ -59,24 +59,28 @@ class _BlockTransformer(FeatureTransformer):
     def set_state(self, state: dict[str, Any]) -> None:
         self.step.set_state(state)
 
-# %% ../../../nbs/brain/features/05_multimodal.ipynb #7667a353
+# %% ../../../nbs/brain/features/05_multimodal.ipynb #306086aa
 CODE_STRIDE = 1_000_000  # above any atlas code
 
 
 def _join_regions(space: FeatureSpace, regions: Sequence[Regions]) -> Regions:
     """The `regions` of each part of `space`, side by side and with distinct codes."""
-    depth = max(len(np.atleast_2d(own.labels)) for own in regions)
+    depth = max(len(np.atleast_2d(part_regions.labels)) for part_regions in regions)
     blocks, names = [], dict[int, str]()
-    for index, (own, part_name) in enumerate(zip(regions, space.get_parts(), strict=True)):
-        labels, offset = np.atleast_2d(own.labels).astype(int), index * CODE_STRIDE
+    for index, (part_regions, part_name) in enumerate(zip(regions, space.get_parts(), strict=True)):
+        labels, offset = np.atleast_2d(part_regions.labels).astype(int), index * CODE_STRIDE
         blocks.append(np.pad(labels + offset * (labels != 0), ((0, depth - len(labels)), (0, 0))))
-        names |= {code + offset: f"{part_name}: {name}" for code, name in own.names.items()}
+        names |= {
+            code + offset: f"{part_name}: {name}" for code, name in part_regions.names.items()
+        }
     return Regions(np.hstack(blocks), names)
 
 
 def _join_priors(space: FeatureSpace) -> Priors:
     """The first prior of every part of `space`, then the second; else its single features."""
-    identities = [sparse.eye_array(own.stop - own.start) for _, own in space.iterate_parts()]
+    identities = [
+        sparse.eye_array(columns.stop - columns.start) for _, columns in space.iterate_parts()
+    ]
     priors = {}
     for level in zip_longest(*(part.build_priors().items() for part, _ in space.iterate_parts())):
         blocks = [entry[1] if entry else identities[k] for k, entry in enumerate(level)]
@@ -84,7 +88,7 @@ def _join_priors(space: FeatureSpace) -> Priors:
         priors[name] = sparse.csr_array(sparse.block_diag(blocks), dtype=np.float32)
     return priors
 
-# %% ../../../nbs/brain/features/05_multimodal.ipynb #f218443f
+# %% ../../../nbs/brain/features/05_multimodal.ipynb #014b21e9
 class Source(NamedTuple):
     """The `parameter` that a modality came from, its `position` there, and its stated `name`."""
 
@@ -95,7 +99,9 @@ class Source(NamedTuple):
 
 def _list_space_classes(base: type[FeatureSpace]) -> list[type[FeatureSpace]]:
     return [
-        each for child in base.__subclasses__() for each in (*_list_space_classes(child), child)
+        subclass
+        for child in base.__subclasses__()
+        for subclass in (*_list_space_classes(child), child)
     ]
 
 
@@ -115,8 +121,8 @@ def _select_modality(
     options: Mapping[str, Any], source: Source, sources: Sequence[Source]
 ) -> dict[str, Any]:
     """The `options` of `predict`, with only the inputs of one `source` among `sources`."""
-    selected, parameters = dict(options), {each.parameter for each in sources}
-    count = max(each.position + 1 for each in sources if each.parameter == source.parameter)
+    selected, parameters = dict(options), {other.parameter for other in sources}
+    count = max(other.position + 1 for other in sources if other.parameter == source.parameter)
     if {"connectomes", "series"} <= parameters:
         selected["connectomes" if source.parameter == "series" else "series"] = None
     if count > 1:
@@ -133,7 +139,7 @@ def _select_modality(
             raise InputError(f"This map needs {count} modalities in `{source.parameter}`.")
     return selected
 
-# %% ../../../nbs/brain/features/05_multimodal.ipynb #26ae919d
+# %% ../../../nbs/brain/features/05_multimodal.ipynb #3e0d39e5
 @dataclass(frozen=True, eq=False)
 class MultimodalSpace(FeatureSpace):
     """The columns of each of `parts`, in turn, which came from these `sources` of the study."""
@@ -175,7 +181,8 @@ class MultimodalSpace(FeatureSpace):
 
     def to_native(self, values: Floats) -> dict[str, Any]:
         parts = {
-            name: part.to_native(values[..., own]) for name, (part, own) in self.get_parts().items()
+            name: part.to_native(values[..., columns])
+            for name, (part, columns) in self.get_parts().items()
         }
         if list(parts) == ["surface", "subcortex"]:  # one CIFTI file
             return {**parts["surface"], "subcortex": parts["subcortex"]}
@@ -183,13 +190,13 @@ class MultimodalSpace(FeatureSpace):
 
     def to_files(self, name: str, values: Floats) -> dict[str, Any]:
         files: dict[str, Any] = {}
-        for index, (label, (part, own)) in enumerate(self.get_parts().items(), 1):
+        for index, (label, (part, columns)) in enumerate(self.get_parts().items(), 1):
             suffix = "" if label == part.kind else "_" + (re.sub(r"\W", "", label) or str(index))
-            own_files = part.to_files(name + suffix, values[..., own])
+            part_files = part.to_files(name + suffix, values[..., columns])
             files |= (
-                part.to_files(f"{name}_{index}", values[..., own])
-                if own_files.keys() & files
-                else own_files
+                part.to_files(f"{name}_{index}", values[..., columns])
+                if part_files.keys() & files
+                else part_files
             )
         return files
 
@@ -219,9 +226,10 @@ class MultimodalSpace(FeatureSpace):
     def build_reader(self, options: Mapping[str, Any], weights: Floats) -> FeatureReader:
         readers = [
             part.build_reader(
-                _select_modality(options, source, self.sources) if source else options, weights[own]
+                _select_modality(options, source, self.sources) if source else options,
+                weights[columns],
             )
-            for (part, own), source in zip_longest(self.iterate_parts(), self.sources)
+            for (part, columns), source in zip_longest(self.iterate_parts(), self.sources)
         ]
         return MultimodalReader(readers, self.sources)
 
@@ -239,29 +247,31 @@ class MultimodalSpace(FeatureSpace):
         sizes = np.array([columns.stop - columns.start for columns in self._slices])
         weights = np.repeat(np.sqrt(np.log(sizes.max()) / np.log(sizes.clip(10))), sizes)
         for part, columns in self.iterate_parts():
-            if (own := part.get_feature_weights()) is not None:
-                weights[columns] *= own
+            if (part_weights := part.get_feature_weights()) is not None:
+                weights[columns] *= part_weights
         return weights
 
     def get_feature_blocks(self) -> NDArray[Any]:
         blocks = []
         for name, (part, columns) in self.get_parts().items():
-            own = part.get_feature_blocks()
+            part_blocks = part.get_feature_blocks()
             blocks += (
                 [name] * (columns.stop - columns.start)
-                if own is None
-                else [f"{name}: {block}" for block in own]
+                if part_blocks is None
+                else [f"{name}: {block}" for block in part_blocks]
             )
         return np.array(blocks)
 
-# %% ../../../nbs/brain/features/05_multimodal.ipynb #c66c0374
+# %% ../../../nbs/brain/features/05_multimodal.ipynb #e6d62712
 @contextmanager
-def _exclude_whole_scans(entries: Sequence[ScanEntry], own: Sequence[ScanEntry]) -> Iterator[None]:
-    """Raise a `ScanError` about one part's `own` entries again, for the matching `entries`."""
+def _exclude_whole_scans(
+    entries: Sequence[ScanEntry], part_entries: Sequence[ScanEntry]
+) -> Iterator[None]:
+    """Raise a `ScanError` about `part_entries` again, for the matching `entries`."""
     try:
         yield
     except ScanError as error:
-        raise ScanError(entries, error.get_row_reasons(own)) from None
+        raise ScanError(entries, error.get_row_reasons(part_entries)) from None
 
 
 class MultimodalReader(FeatureReader):
@@ -283,9 +293,9 @@ class MultimodalReader(FeatureReader):
 
     def check_scans(self, entries: Sequence[ScanEntry], context: ReadContext) -> list[Note]:
         notes: list[Note] = []
-        for part, own in self._split_entries(entries):
-            with _exclude_whole_scans(entries, own):
-                notes += part.check_scans(own, context)
+        for part, part_entries in self._split_entries(entries):
+            with _exclude_whole_scans(entries, part_entries):
+                notes += part.check_scans(part_entries, context)
         return notes
 
     def describe_plan(self) -> list[str]:
@@ -293,14 +303,15 @@ class MultimodalReader(FeatureReader):
 
     def estimate_memory(self, entries: Sequence[ScanEntry], copy_count: int) -> int:
         return sum(
-            part.estimate_memory(own, copy_count) for part, own in self._split_entries(entries)
+            part.estimate_memory(part_entries, copy_count)
+            for part, part_entries in self._split_entries(entries)
         )
 
     def read_scans(self, entries: Sequence[ScanEntry], context: ReadContext) -> FeatureMatrix:
         parts, technical = list[FeatureMatrix](), dict[str, Floats]()
-        for part, own in self._split_entries(entries):
-            with _exclude_whole_scans(entries, own):
-                parts.append(part.read_scans(own, context))
+        for part, part_entries in self._split_entries(entries):
+            with _exclude_whole_scans(entries, part_entries):
+                parts.append(part.read_scans(part_entries, context))
             context = replace(context, progress_callback=lambda: None)
             for name, values in parts[-1].technical.items():
                 technical[f"{name} ({len(parts)})" if name in technical else name] = values

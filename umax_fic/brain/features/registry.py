@@ -69,7 +69,7 @@ def load_feature_space(kind: str, arrays: Mapping[str, NDArray[Any]]) -> Feature
         )
     return FEATURE_SPACES[kind].from_arrays(arrays)
 
-# %% ../../../nbs/brain/features/90_registry.ipynb #dfb17682
+# %% ../../../nbs/brain/features/90_registry.ipynb #68616a1a
 _OPTION_USERS = {  # an option that no given input uses is an error, never ignored
     ("mask", "resolution", "mesh", "hemisphere"): ["images"],
     ("zeros",): ["images", "features"],
@@ -105,7 +105,7 @@ def _get_volume_atlas(options: Mapping[str, Any], errors: ErrorCollector) -> Any
         errors.append("`atlas` takes one value, and was given more than once.")
     return atlas[0]
 
-
+# %% ../../../nbs/brain/features/90_registry.ipynb #b51e43d7
 def _build_image_readers(options: Mapping[str, Any], errors: ErrorCollector) -> list[FeatureReader]:
     """The reader of volumes or of surfaces; for CIFTI files with a subcortex, both."""
     if (path := _find_surface_file(options["images"])) is None:
@@ -144,14 +144,14 @@ def _build_readers(
         return [copy(features)]  # a reader keeps the state of one study
     if parameter == "features":
         return [TableReader(features, options["select"], options=options)]
-    own = {**options, "connectomes": None, "series": None, parameter: options[parameter]}
-    own["select"] = options["select"] if features is None else []
-    own["atlas"] = (
+    part_options = {**options, "connectomes": None, "series": None, parameter: options[parameter]}
+    part_options["select"] = options["select"] if features is None else []
+    part_options["atlas"] = (
         None if _find_surface_file(options["images"]) else _get_volume_atlas(options, errors)
     )
-    return [build_connectome_reader(own)]
+    return [build_connectome_reader(part_options)]
 
-# %% ../../../nbs/brain/features/90_registry.ipynb #555bd576
+# %% ../../../nbs/brain/features/90_registry.ipynb #713d9674
 def _read_participant_ids(options: Mapping[str, Any]) -> list[str]:
     """The ID of each row; none if the table is invalid, which the plan reports."""
     with suppress(InputError):
@@ -181,11 +181,9 @@ def build_reader(options: Mapping[str, Any], errors: ErrorCollector) -> FeatureR
             text = f"`{parameter}` has {len(modalities)} modalities of the same subjects."
             guesses.append(Guess("modalities", text, parameter))
         for position, (name, item) in enumerate(modalities):
-            own = _build_readers(parameter, {**options, parameter: item}, errors)
-            readers, sources = (
-                readers + own,
-                sources + [Source(parameter, position, name or "")] * len(own),
-            )
+            parts = _build_readers(parameter, {**options, parameter: item}, errors)
+            readers += parts
+            sources += [Source(parameter, position, name or "")] * len(parts)
     reader = readers[0] if len(readers) == 1 else MultimodalReader(readers, sources)
     reader.notes = [*reader.notes, *guesses]
     return reader
@@ -194,8 +192,8 @@ def build_reader(options: Mapping[str, Any], errors: ErrorCollector) -> FeatureR
 def _resolve_directories(options: Mapping[str, Any]) -> tuple[dict[str, Any], list[Guess]]:
     resolved, guesses = dict(options), []
     for parameter in _FILE_PARAMETERS:
-        resolved[parameter], own = resolve_directory(options[parameter], parameter)
-        guesses += own
+        resolved[parameter], new_guesses = resolve_directory(options[parameter], parameter)
+        guesses += new_guesses
     return resolved, guesses
 
 # %% ../../../nbs/brain/features/90_registry.ipynb #536a2d85

@@ -52,7 +52,7 @@ def _iterate_region_permutations(space: ConnectomeSpace, rng: Generator) -> Iter
     while True:
         yield indices[*rng.permutation(count)[pairs]]
 
-# %% ../../../nbs/brain/features/80_relabelling.ipynb #5a91d252
+# %% ../../../nbs/brain/features/80_relabelling.ipynb #0d14571a
 def compute_sphere(coordinates: Floats, faces: Ints) -> Floats:
     """The position on the unit sphere of each vertex of one closed mesh."""
     edges, count = faces[:, [0, 1, 1, 2, 2, 0]].reshape(-1, 2).T, len(coordinates)
@@ -76,5 +76,8 @@ def _iterate_spins(space: SurfaceSpace, rng: Generator) -> Iterator[Ints]:
     while True:
         rotation = Rotation.from_quat(rng.normal(size=4)).as_matrix()
         yield np.concatenate(
-            [own[tree.query(points @ rotation)[1]] for own, tree, points in hemispheres]
+            [
+                side_values[tree.query(points @ rotation)[1]]
+                for side_values, tree, points in hemispheres
+            ]
         )

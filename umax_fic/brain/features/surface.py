@@ -287,7 +287,7 @@ def _extract_new_rows(
     check_new_scales(X, entries, space.mean, space.intensity_limits, space.is_zero_missing)
     return X
 
-# %% ../../../nbs/brain/features/04_surface.ipynb #6a3a6ae4
+# %% ../../../nbs/brain/features/04_surface.ipynb #86569526
 @dataclass(eq=False)
 class SurfaceReader(FeatureReader):
     """Surface overlays; with the `space` and `weights` of a map, those of new subjects."""
@@ -320,7 +320,7 @@ class SurfaceReader(FeatureReader):
             return []
         counts, files = _count_vertices(entries), entries[0].source.data
         self.hemispheres = np.repeat(list(counts), list(counts.values()))
-        self.feature_count = len(self.hemispheres)
+        self.feature_count, self.decisions = len(self.hemispheres), {"hemispheres": counts}
         check_vertex_order(min(files.values()), max(counts.values()), self.mesh)
         self.meshes = load_meshes(self.mesh, counts)
         self.vertex_names = (

@@ -6,7 +6,7 @@
 __all__ = ['SAMPLE_COLUMN_COUNT', 'MIN_PATTERN_SIZE', 'MAX_PATTERN_COUNT', 'MAX_PATTERN_CORRELATION', 'TableSpace',
            'find_pattern_columns', 'TableReader']
 
-# %% ../../../nbs/brain/features/02_table.ipynb #32c98f0d
+# %% ../../../nbs/brain/features/02_table.ipynb #34fa262b
 import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
@@ -32,7 +32,7 @@ from ..repeats import FALSE_DISCOVERY_RATE, find_duplicate_images
 from ...core.arrays import Bools, Floats, Ints, iterate_blocks
 from ...core.errors import InputError, format_truncated_list
 from ...io.feature_tables import read_feature_tables
-from ...io.spec import Problem
+from ...io.spec import Guess, Problem
 from ...io.tables import normalise_name
 from umax_fic.model_selection.screening import (
     ValueLimits,
@@ -200,7 +200,7 @@ def _respell_columns(frame: pd.DataFrame, names: Sequence[str]) -> pd.DataFrame:
         columns={others[key]: name for name in absent if (key := normalise_name(name)) in others}
     )
 
-# %% ../../../nbs/brain/features/02_table.ipynb #e478c106
+# %% ../../../nbs/brain/features/02_table.ipynb #d80e100e
 @dataclass(eq=False)
 class TableReader(FeatureReader):
     """Feature tables; with the `space` and `weights` of a map, those of new subjects."""
@@ -215,9 +215,12 @@ class TableReader(FeatureReader):
     def list_sources(self) -> list[tuple[str | None, Any]]:
         codes = [*map(str, np.ravel(self.options.get("missing_codes") or []))]
         required = set(self.space.names if self.space else ())
-        self.table = read_feature_tables(
-            self.inputs, self.options.get("id_column"), codes, required
-        )
+        id_columns = [self.options.get("id_column"), *self.decisions.get("id_columns", ())]
+        self.table = read_feature_tables(self.inputs, [*filter(None, id_columns)], codes, required)
+        self.decisions = {"id_columns": list(self.table.id_columns)}
+        if guessed := [name for name in self.table.id_columns if name and name not in id_columns]:
+            text = f"The IDs of `features` are in the column {format_truncated_list(guessed)}."
+            self.notes = [Guess("join", text, "id_column")]
         return [(name, NamedSource(name, row)) for row, name in enumerate(self.table.values.index)]
 
     def open_scan(self, subject: str, source: Any) -> Any:
@@ -268,6 +271,7 @@ class TableReader(FeatureReader):
         exclude_scans(entries, _find_incomplete_rows(X, limits, self.weights) | invalid)
         self.fitted_space = space or TableSpace(names, limits, is_zero_missing, patterns)
         self.X, self.feature_count = X, len(names)
+        self.decisions = {**self.decisions, "columns": names}
         if unmatched := format_truncated_list(self.table.unmatched_ids):
             notes.append(f"Left out, as some feature tables lack them: {unmatched}.")
         if missing_count := np.count_nonzero(np.isnan(X)):

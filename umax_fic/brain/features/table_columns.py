@@ -22,7 +22,7 @@ from ...io.feature_tables import FeatureTable
 from ...io.spec import Guess
 from ...io.tables import normalise_name
 
-# %% ../../../nbs/brain/features/07_table_columns.ipynb #ae390148
+# %% ../../../nbs/brain/features/07_table_columns.ipynb #2523b819
 COPY_CORRELATION = 0.995  # a rounded or rescaled copy exceeds this, and no brain measure does
 
 
@@ -50,7 +50,7 @@ def _is_class_specific(values: pd.Series, y: Floats) -> bool:
     codes = pd.factorize(values)[0]
     labels, sizes = np.unique(y, return_counts=True)
     return any(
-        np.ptp(own := codes[y == label]) == 0 and np.mean(codes[y != label] != own[0]) > 0.5
+        np.ptp(members := codes[y == label]) == 0 and np.mean(codes[y != label] != members[0]) > 0.5
         for label in labels[(sizes >= 8) & ~np.isnan(labels)]
     )
 

@@ -214,11 +214,11 @@ class ImageReader(FeatureReader):
         read_entries(entries, layout.space, layout.background, measure_and_store, *arguments)
         return volumes_ml
 
-# %% ../../../nbs/brain/features/01_volume.ipynb #b9b2ec54
+# %% ../../../nbs/brain/features/01_volume.ipynb #cb9e9083
 def _check_coverage(
     builder: MatrixBuilder, entries: Sequence[ScanEntry], layout: Layout
 ) -> list[str]:
-    """Refuse a scan or a mask with under half of a typical image; return a note on less loss."""
+    """Check that each scan and the mask have half of a typical image; return notes on any loss."""
     shared, typical = int(builder.complete_mask.sum()), int(np.median(builder.coverage))
     reason = "its image is nearly empty: {:,} voxels have a value, and a typical image has {:,}."
     sparse_rows = np.flatnonzero(builder.coverage < typical / 2).tolist()
@@ -229,12 +229,14 @@ def _check_coverage(
     fewest = [(entries[row], builder.coverage[row]) for row in rows]
     if shared <= typical / 2:
         names = (f"{entry.source.name} ({entry.id}: {count:,})" for entry, count in fewest)
+        state, remedy = "nearly empty" if shared else "empty", "Correct or remove those"
+        if not layout.space.is_same_grid(layout.native):
+            remedy += ", or use a finer `resolution`"
+        if layout.background:
+            remedy += "; or, if zero is a real value, pass `zeros='data'`"
         raise InputError(
-            f"The mask is {'nearly ' * bool(shared)}empty: {shared:,} voxels have a value in every "
-            f"image, and a typical image has {typical:,}. The fewest are in "
-            f"{format_truncated_list(names)}. Correct or remove those"
-            + ", or use a finer `resolution`" * (not layout.space.is_same_grid(layout.native))
-            + ("; or, if zero is a real value, pass `zeros='data'`." if layout.background else ".")
+            f"The mask is {state}: {shared:,} voxels have a value in every image, and a typical "
+            f"image has {typical:,}. The fewest are in {format_truncated_list(names)}. {remedy}."
         )
     lost_count = int(builder.seen_mask.sum()) - shared
     ids = format_truncated_list(entry.id for entry, count in fewest if count < typical)
