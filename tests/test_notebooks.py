@@ -9,11 +9,9 @@ import pytest
 NBS = Path(__file__).parents[1] / "nbs"
 NOTEBOOKS = sorted(p for p in NBS.rglob("*.ipynb") if ".ipynb_checkpoints" not in p.parts)
 
-# Most notebooks take longer to import these than to run, so they are forked from a server that has.
-LIBRARIES = """pytest nbdev.test cvxpy numba seaborn sklearn.linear_model statsmodels.api
-nilearn.image nilearn.maskers networkx""".split()
+# Most notebooks take longer to start than to run, so they are forked from a server that is ready.
 context = multiprocessing.get_context("spawn" if os.name == "nt" else "forkserver")
-context.set_forkserver_preload(LIBRARIES)
+context.set_forkserver_preload(["notebook_preload"])
 
 
 def run_notebook(path, log):
@@ -28,7 +26,8 @@ def run_notebook(path, log):
 @pytest.mark.parametrize(
     "path", NOTEBOOKS, ids=lambda p: p.relative_to(NBS).with_suffix("").as_posix()
 )
-def test_notebook(path, tmp_path):
+def test_notebook(path, tmp_path, monkeypatch):
+    monkeypatch.setenv("PYTHONPATH", str(Path(__file__).parent), prepend=os.pathsep)
     process = context.Process(target=run_notebook, args=(path, log := tmp_path / "log"))
     process.start()
     process.join()

@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['COLUMNS', 'get_term_indicators', 'fic_table', 'SmoothedEstimate', 'smoothed_fic']
 
-# %% ../../nbs/focused/06_table.ipynb #05601911
+# %% ../../nbs/focused/06_table.ipynb #52c09911
 from collections.abc import Iterable, Mapping
 from typing import Any, Literal, NamedTuple, overload
 
@@ -27,11 +27,12 @@ from umax_fic.focused.search import (
 )
 from umax_fic.focused.submodel_fits import (
     SubmodelFits,
+    compute_wide_interval,
     fit_likelihood_submodels,
     fit_regression_submodels,
     split_batches,
+    summarise_wide_model,
 )
-from .wide_interval import compute_wide_interval, summarise_wide_model
 
 # %% ../../nbs/focused/06_table.ipynb #c1463cd2
 COLUMNS = ["estimate", "bias", "bias_adj", "se", "rmse", "fic", "weight", "lam"]

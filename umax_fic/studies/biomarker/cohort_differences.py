@@ -6,7 +6,7 @@
 __all__ = ['MAX_MEAN_DISTANCE', 'LEVEL', 'check_independence', 'build_difference_table', 'build_shift_table',
            'measure_association', 'build_replication_table']
 
-# %% ../../../nbs/studies/biomarker/26_cohort_differences.ipynb #340ea003
+# %% ../../../nbs/studies/biomarker/26_cohort_differences.ipynb #ce00f6e5
 from typing import Any
 
 import numpy as np
@@ -15,8 +15,8 @@ import pandas as pd
 from ...core.arrays import Bools, Floats, Ints
 from ...core.errors import InputError, format_truncated_list
 from .data import MapData
+from .scorer import TrainingRecord
 from .scoring import ScoredCohort, get_group_indices
-from .training_record import TrainingRecord
 from ...validation.confounds import build_confound_design
 from ...validation.jackknife import MIN_GROUP_COUNT
 from umax_fic.validation.metrics import (

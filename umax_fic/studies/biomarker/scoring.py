@@ -6,7 +6,7 @@
 __all__ = ['MIN_REFERENCE_COUNT', 'NEW_SITE', 'OFFSET', 'OTHER_SCALE', 'OUTLIER', 'MAX_SAMPLED_FEATURES', 'get_group_indices',
            'build_score_table', 'ScoredCohort', 'score_cohort', 'calibrate_scorers']
 
-# %% ../../../nbs/studies/biomarker/19_scoring.ipynb #ebc63941
+# %% ../../../nbs/studies/biomarker/19_scoring.ipynb #61c5ad07
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any
@@ -20,8 +20,7 @@ from ...core.arrays import Bools, Floats, Ints
 from ...core.errors import InputError, format_truncated_list
 from ...io.tables import has_column, read_text_column
 from ...model_selection.targets import BINARY
-from .scorer import Scorer
-from .training_record import TrainingRecord
+from .scorer import Scorer, TrainingRecord
 from ...validation.census import take_census
 from umax_fic.validation.conformal import (
     build_conformal_columns,
