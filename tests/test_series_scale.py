@@ -44,6 +44,12 @@ def test_zero_cell_in_raw_signal_is_censored_unless_its_region_is_excluded():
     assert_allclose(read_series(run, select="!B")[0].runs[0], run.drop(columns="B"))
 
 
+def test_dropout_of_a_fifth_of_a_raw_signal_is_censored():
+    run = 10_000 + 50 * make_run()
+    run.loc[40:59, "B"] = 0
+    assert list_censored_volumes(run) == list(range(40, 60))
+
+
 def test_motion_spike_is_censored():
     run = make_run()
     run.loc[40] += [40, -12, 8, 15, 3]

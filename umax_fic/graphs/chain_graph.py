@@ -6,7 +6,7 @@
 __all__ = ['compute_regression_coefficients', 'compute_nodewise_coefficients', 'compute_innovation_moments', 'SparseChain',
            'fit_sparse_chain']
 
-# %% ../../nbs/graphs/02_chain_graph.ipynb #42c62296
+# %% ../../nbs/graphs/02_chain_graph.ipynb #cf34d542
 from dataclasses import dataclass
 
 import numpy as np
@@ -15,6 +15,7 @@ from scipy.special import expit
 from ..core.arrays import Bools, Floats
 from .column_blocks import ColumnBlocks, fit_own_lags
 from ..solvers.forward_selection import fit_subsets, run_forward_selection
+from ..solvers.gram_lasso import compute_deviance, invert_positive_definite
 
 # %% ../../nbs/graphs/02_chain_graph.ipynb #8ef1a3c9
 def compute_regression_coefficients(K: Floats) -> Floats:
@@ -82,7 +83,7 @@ def _estimate_precision(
     partial = fit.coef / variance[:, None]
     return _build_precision(Sigma, probability * (partial + partial.T) / 2, variance), probability
 
-# %% ../../nbs/graphs/02_chain_graph.ipynb #92903466
+# %% ../../nbs/graphs/02_chain_graph.ipynb #cf736814
 def _invert_pair_blocks(Sigma: Floats) -> tuple[Floats, Floats]:
     """The off-diagonal of each 2 x 2 block's inverse, and n times its sampling variance."""
     product = np.outer(Sigma.diagonal(), Sigma.diagonal())
@@ -94,14 +95,11 @@ def _refine_jointly(
     Sigma: Floats, K: Floats, probability: Floats, n: float, threshold: float
 ) -> Floats:
     def compute_ebic(K: Floats, probability: Floats) -> float:
-        if (eigenvalues := np.linalg.eigvalsh(K))[0] <= 0:
-            return np.inf
-        deviance = np.vdot(Sigma, K) - np.log(eigenvalues).sum()
-        return float(n * deviance + threshold * probability.sum() / 2)
+        return float(n * compute_deviance(Sigma, K) + threshold * probability.sum() / 2)
 
     if (initial_ebic := compute_ebic(K, probability)) == np.inf:
         return K
-    fitted, variance = _invert_pair_blocks(np.linalg.inv(K))
+    fitted, variance = _invert_pair_blocks(invert_positive_definite(K))
     entries = K + _invert_pair_blocks(Sigma)[0] - fitted
     revised = (probability > 0) * expit((n * entries**2 / variance - threshold) / 2)
     updated = _build_precision(Sigma, -entries * revised, 1 / K.diagonal())

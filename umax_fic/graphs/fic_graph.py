@@ -141,7 +141,7 @@ class _FICPredictor(NodewiseGraph):
         """
         return NodewiseGraph.mspe(self._build_dense_graph() if dense else self, series, focus)
 
-# %% ../../nbs/graphs/05_fic_graph.ipynb #789866d8
+# %% ../../nbs/graphs/05_fic_graph.ipynb #9f7be097
 class FICGraph(_FICPredictor):
     """The graph whose nodewise models best estimate a focus.
 
@@ -160,8 +160,8 @@ class FICGraph(_FICPredictor):
         the pilot averages a sparse chain graph with ridges.
     focus_weight : float
         With a `Network` focus, the term penalty of its regions is that of the others divided by
-        this number, which is at least 1. This discount does nearly all of the focusing: with 1
-        there is none, and the graph is close to the one with no focus.
+        this number, which is at least 1. With 1 there is no such discount, and the
+        graph is close to the one with no focus.
     n_factors : int or "auto"
         The number of shared factors; "auto" selects it by cross-validation in contiguous blocks.
         Terms that are left out then take half of a factor model's coefficients instead of 0, and

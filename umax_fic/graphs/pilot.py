@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['Moments', 'iterate_fold_moments', 'Pilot', 'average_candidates', 'fit_pilot', 'compute_partial_correlations']
 
-# %% ../../nbs/graphs/03_pilot.ipynb #669f1086
+# %% ../../nbs/graphs/03_pilot.ipynb #74d80c32
 from collections.abc import Iterator
 from dataclasses import dataclass
 
@@ -22,8 +22,9 @@ from umax_fic.graphs.chain_graph import (
 )
 from .column_blocks import ColumnBlocks, fit_common_lags, fit_own_lags
 from .lagged_design import LagPairs, estimate_effective_n, split_contiguous_blocks
+from ..solvers.gram_lasso import invert_positive_definite, solve_gram_lasso
 
-# %% ../../nbs/graphs/03_pilot.ipynb #9f6f6dbb
+# %% ../../nbs/graphs/03_pilot.ipynb #985283b0
 @dataclass(frozen=True, repr=False)
 class Moments:
     """The second moment `gram` of standardised lag pairs, and their effective number `n`."""
@@ -47,15 +48,14 @@ def _iterate_ridge_fits(gram: Floats, blocks: ColumnBlocks) -> Iterator[Floats]:
     gamma = fit_common_lags(gram, blocks)
     Sigma = compute_innovation_moments(gram, gamma)[0]
     for ridge in _INNOVATION_RIDGES:
-        K = np.linalg.inv(Sigma + ridge * np.diag(Sigma.diagonal()))
+        K = invert_positive_definite(Sigma + ridge * np.diag(Sigma.diagonal()))
         yield compute_nodewise_coefficients(compute_regression_coefficients(K), gamma)
-    joint_precision = np.linalg.inv(gram + np.diag(np.where(blocks.lags == 0, *_JOINT_RIDGES)))
+    ridges = np.diag(np.where(blocks.lags == 0, *_JOINT_RIDGES))
+    joint_precision = invert_positive_definite(gram + ridges)
     yield compute_regression_coefficients(joint_precision)[blocks.now]
 
-# %% ../../nbs/graphs/03_pilot.ipynb #6fd724a8
+# %% ../../nbs/graphs/03_pilot.ipynb #7d2554fe
 def _iterate_lasso_fits(data: Moments, penalty: Penalty, initial: Floats) -> Iterator[Floats]:
-    from umax_fic.solvers.gram_lasso import solve_gram_lasso
-
     blocks, magnitude, coef = data.blocks, np.hypot(initial, 1e-6), None
     for factor in _LASSO_FACTORS:
         lam = factor * np.sqrt(np.log(len(data.gram)) / data.n)
