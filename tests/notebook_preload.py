@@ -8,7 +8,7 @@ import numba
 
 import umax_fic
 
-LIBRARIES = """pytest nbdev.test IPython.core.completerlib IPython.core.magics cvxpy seaborn networkx
+LIBRARIES = """pytest nbdev.test IPython.core.completerlib cvxpy seaborn networkx
 sklearn.linear_model statsmodels.api statsmodels.formula.api nilearn.image nilearn.maskers
 nilearn.plotting matplotlib.backends.backend_agg matplotlib.backends.backend_pdf""".split()
 MODULES = [module.name for module in pkgutil.walk_packages(umax_fic.__path__, "umax_fic.")]
