@@ -3,6 +3,7 @@
 import html
 import io
 import re
+from dataclasses import replace
 from itertools import islice
 
 import numpy as np
@@ -82,6 +83,34 @@ def test_reference_column_corrects_an_offset(age_study):
     result = age_study.predict(None, participants, features=features + 0.15, reference="calibrates")
     assert result["predicted"].notna().all() and result.attrs["mae"] < 6
     assert abs(result["age_gap"].mean()) < 2
+
+
+def test_calibrated_interval_and_gap_match_their_definitions(age_study):
+    participants, features = simulate_cohort(1)
+    plain = age_study.predict(None, participants, features=features)
+    reference = list(participants["participant_id"][:8])
+    calibrated = age_study.predict(None, participants, features=features, reference=reference)
+    widths = [table.eval("predicted_high - predicted_low") for table in (plain, calibrated)]
+    assert np.allclose(widths[1] / widths[0], np.sqrt(9 / 8))
+    assert calibrated["age_gap"][:8].mean() == pytest.approx(0, abs=1e-9)
+
+
+def test_cohort_differences_and_offset_match_their_definitions(age_study):
+    participants, features = simulate_cohort(1, mean_age=40)
+    validation = age_study.evaluate(participants, features=features + 0.05)
+    old, new = simulate_cohort(0)[0]["age"], participants["age"]
+    expected = (new.mean() - old.mean()) / np.sqrt((old.var() + new.var()) / 2)
+    assert validation.differences["standardised_difference"][0] == pytest.approx(expected, 0.01)
+    expected = new.mean() - validation.scores["predicted"].mean()
+    assert expected > 1 and get_values(validation)["calibration_offset"] == pytest.approx(expected)
+
+
+def test_expected_map_correlation_matches_spearman_brown_definition(age_study):
+    studies = [
+        replace(age_study, summary=age_study.summary | {"agreement": agreement})
+        for agreement in (1 / 3, 2 / 3)  # the reliabilities are 0.5 and 0.8
+    ]
+    assert uf.compare_maps(*studies)["expected_r"][0] == pytest.approx(np.sqrt(0.5 * 0.8))
 
 
 @pytest.mark.parametrize("offset", [0.15, -0.15])

@@ -9,7 +9,10 @@ import statsmodels.api as sm
 from scipy.special import expit
 
 from umax_fic.model_selection.targets import BINARY, CONTINUOUS
+from umax_fic.validation.audit import audit_variables
 from umax_fic.validation.clinical import compute_prediction_metrics
+from umax_fic.validation.cohort_arrays import CohortArrays
+from umax_fic.validation.fingerprints import Fingerprints
 from umax_fic.validation.metrics import compute_performance
 
 
@@ -110,3 +113,33 @@ def test_metrics_of_50000_subjects_need_little_memory():
     assert metrics["calibration_slope"][0] == pytest.approx(1 / 1.3, abs=0.03)
     # Hanley and McNeil's standard error is 0.0022 for an AUC of 0.74 at this size.
     assert auc["high"][0] - auc["low"][0] == pytest.approx(2 * 1.96 * 0.0022, rel=0.1)
+
+
+def test_partial_r_interval_matches_its_definition_with_many_covariates():
+    """With 20 covariates and 60 subjects, the variance of r at chance is 1 / 39, not 1 / 59."""
+    rng, half_widths = np.random.default_rng(0), []
+    for _ in range(100):
+        (y, scores), covariates = rng.normal(size=(2, 60)), rng.normal(size=(60, 20))
+        options = {"covariates": covariates, "cross_validated": False}
+        row = compute_performance(y, {"": scores}, CONTINUOUS, **options).iloc[-1]
+        half_widths.append((row["high"] - row["low"]) / 2)
+    assert np.mean(half_widths) == pytest.approx(1.96 / np.sqrt(39), rel=0.07)
+
+
+def test_audit_p_values_match_their_definitions_in_statsmodels():
+    rng = np.random.default_rng(0)
+    age, y, motion = rng.normal(size=(3, 30))
+    scores = y + motion + rng.normal(size=30)
+    arrays = CohortArrays(rng.normal(size=(30, 2)), y, CONTINUOUS, pd.DataFrame({"age": age > 0}))
+    unused = pd.DataFrame({"motion": motion})
+    row = audit_variables(arrays, scores, pd.DataFrame(), unused).iloc[0]
+    for name, given in {"score_p": [age > 0], "direct_p": [age > 0, y]}.items():
+        design = np.column_stack([np.ones(30), *given])
+        full = sm.OLS(scores, np.c_[design, motion, unused.rank()]).fit()
+        assert row[name] == pytest.approx(full.compare_f_test(sm.OLS(scores, design).fit())[1])
+
+
+def test_equal_rows_of_a_discrete_table_are_not_copies_by_definition():
+    training, new = np.random.default_rng(0).integers(3, size=(2, 100, 3)).astype(float)
+    ids, new_ids = ([f"{prefix}-{index}" for index in range(100)] for prefix in ("sub", "new"))
+    assert not Fingerprints.from_features(training).find_seen_scans(new, new_ids, ids).any()

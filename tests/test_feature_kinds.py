@@ -301,7 +301,7 @@ def test_three_classes_from_the_command_line(tmp_path):
     inputs, out = ["--features", tmp_path / "features.csv"], tmp_path / "result"
     arguments = ["map", tmp_path / "table.csv", *inputs, "--target", "dx", "--confounds", "age"]
     assert "20 AD, 20 FTD, 20 control" in run_command(*arguments, "--dry-run").stdout
-    quick = "--folds 3 --inner-folds 2 --resamples 1 --no-baselines".split()
+    quick = "--folds 3 --inner-folds 2 --repeats 1 --resamples 1 --no-baselines".split()
     assert run_command(*arguments, *quick, "--out", out).exit_code == 0
     study = uf.load(out)
     assert list(study.weights.idxmax()) == ["area0", "area1", "area2"]

@@ -97,7 +97,7 @@ def full_result(cohort, tmp_path_factory):
         *build_map_arguments(cohort),
         *["--confounds", "age", "--confounds", "site", "--out", out],
         *["--atlas", cohort / "atlas.nii.gz", "--labels", cohort / "labels.tsv"],
-        *["--folds", 3, "--inner-folds", 2, "--resamples", 1],
+        *["--folds", 3, "--inner-folds", 2, "--resamples", 1, "--repeats", 2],
     )
     assert run.exit_code == 0, run.output
     assert CASE in run.stdout and "[red] map" in run.stdout
@@ -212,7 +212,7 @@ def test_a_continuous_target_on_one_slice_by_site(tmp_path):
     assert "on sites that it had not seen" in repeated._repr_html_()
 
 
-def test_noise_is_called_chance_on_the_first_screen(tmp_path):
+def test_noise_is_called_chance_in_the_report_summary(tmp_path):
     write_cohort(tmp_path, 30, seed=3, effect=0)
     study = run_study(tmp_path, permutations=4)
     assert study.summary["p_value"] >= 0.2 and len(study.permutations) == 4
@@ -297,7 +297,7 @@ def test_interrupted_permutations_resume(cohort, tmp_path, monkeypatch):
         return statistics(*arguments)
 
     monkeypatch.setattr(significance, "_compute_statistics", count_calls)
-    quick = ["--folds", 2, "--inner-folds", 2, "--resamples", 0, "--no-baselines"]
+    quick = ["--folds", 2, "--inner-folds", 2, "--repeats", 1, "--resamples", 0, "--no-baselines"]
     arguments = [
         *build_map_arguments(cohort),
         *quick,
