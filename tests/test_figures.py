@@ -190,7 +190,7 @@ def test_null_agreement_shares_the_panel_of_agreement(study):
     assert ax.lines[0].get_xydata().tolist() == [[-0.12, 0]] and ax.get_xlim()[0] < -0.12
 
 
-def test_first_screen_values():
+def test_report_summary_values():
     study, graph = uf.load(SAVED / "map"), uf.load(SAVED / "graph")
     values = [value for _, value, _ in list_key_results(study.summary, study._tables)]
     assert values == ["AUC 1.00", "0.85", "90 subjects"]

@@ -4,8 +4,8 @@
 
 # %% auto #0
 __all__ = ['PALETTE', 'GREY', 'SIGNED', 'POSITIVE', 'NEGATIVE', 'STYLE', 'SINGLE_COLUMN', 'DOUBLE_COLUMN', 'SCREEN_DPI',
-           'PRINT_DPI', 'P', 'get_font_families', 'use_style', 'report_style', 'JournalFigure', 'create_figure',
-           'apply_report_style', 'truncate_name']
+           'PRINT_DPI', 'P', 'MAX_VECTOR_POINTS', 'get_font_families', 'use_style', 'report_style', 'JournalFigure',
+           'create_figure', 'apply_report_style', 'get_point_style', 'truncate_name']
 
 # %% ../../nbs/report/00_style.ipynb #58a5263f
 import io
@@ -159,7 +159,7 @@ def create_figure(
     """An empty figure of `width` by `height` inches. `layout=None` is for fixed axes."""
     return JournalFigure(figsize=(width, height), dpi=SCREEN_DPI, layout=layout)
 
-# %% ../../nbs/report/00_style.ipynb #5b50bd65
+# %% ../../nbs/report/00_style.ipynb #0c5be08c
 def _fix_ticks(axis: Axis) -> None:
     """Create the ticks now, in this style, in a number that the layout will not change."""
     if isinstance(locator := axis.get_major_locator(), AutoLocator):
@@ -184,6 +184,15 @@ def apply_report_style(plot: Callable[P, JournalFigure]) -> Callable[P, JournalF
         return figure
 
     return plot_with_style
+
+# %% ../../nbs/report/00_style.ipynb #9af535ad
+MAX_VECTOR_POINTS = 2000
+
+
+def get_point_style(point_count: int) -> dict[str, Any]:
+    """The `alpha` and `rasterized` of a scatter plot of `point_count` points."""
+    excess = max(point_count / MAX_VECTOR_POINTS, 1)
+    return {"alpha": 0.6 / excess**0.6, "rasterized": excess > 1}
 
 
 def truncate_name(name: str, max_length: int = 32) -> str:

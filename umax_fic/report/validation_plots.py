@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['plot_subsets', 'plot_errors', 'plot_net_benefit']
 
-# %% ../../nbs/report/14_validation_plots.ipynb #431c9616
+# %% ../../nbs/report/14_validation_plots.ipynb #a30e5b63
 from collections.abc import Mapping
 from itertools import cycle
 
@@ -19,11 +19,12 @@ from umax_fic.report.style import (
     JournalFigure,
     apply_report_style,
     create_figure,
+    get_point_style,
     truncate_name,
 )
 from ..validation.clinical import TREAT_ALL
 
-# %% ../../nbs/report/14_validation_plots.ipynb #8b7d6727
+# %% ../../nbs/report/14_validation_plots.ipynb #ce7e3a7a
 @apply_report_style
 def plot_subsets(
     metrics: pd.DataFrame, internal: pd.DataFrame, panels: Mapping[str, tuple[str, float | None]]
@@ -37,10 +38,10 @@ def plot_subsets(
         heights = subsets.index.get_indexer(rows["subset"])
         colours = np.where(rows["variable"] == "cohort", "black", PALETTE[0])
         ax.scatter(rows["value"], heights, c=colours, s=12, zorder=3)
-        for _, own in internal[internal["metric"] == metric].iterrows():
-            ax.axvline(own["value"], color=GREY, linewidth=0.8)
-            if pd.notna(own["low"]):
-                ax.axvspan(own["low"], own["high"], color=GREY, alpha=0.15, linewidth=0)
+        for _, estimate in internal[internal["metric"] == metric].iterrows():
+            ax.axvline(estimate["value"], color=GREY, linewidth=0.8)
+            if pd.notna(estimate["low"]):
+                ax.axvspan(estimate["low"], estimate["high"], color=GREY, alpha=0.15, linewidth=0)
         if mark is not None:
             ax.axvline(mark, color="black", linestyle=":", linewidth=0.8)
         widths = rows["high"] - rows["low"]
@@ -53,7 +54,7 @@ def plot_subsets(
     axes[0].set(yticks=range(len(labels)), yticklabels=labels, ylim=(len(labels) - 0.5, -0.5))
     return figure
 
-# %% ../../nbs/report/14_validation_plots.ipynb #53211db6
+# %% ../../nbs/report/14_validation_plots.ipynb #15bab644
 @apply_report_style
 def plot_errors(scores: pd.DataFrame, target: str) -> JournalFigure:
     """`predicted` against the `observed` `target`, and the errors; coloured by any `site`."""
@@ -62,7 +63,8 @@ def plot_errors(scores: pd.DataFrame, target: str) -> JournalFigure:
     sites = scores.get("site", pd.Series("", scores.index))
     sites = sites if sites.nunique() < len(PALETTE) else sites.str[:0]
     for (site, part), colour in zip(scores.groupby(sites), cycle(PALETTE)):
-        style = {"color": colour, "marker": ".", "linestyle": "", "alpha": 0.7, "mew": 0, "ms": 6}
+        style = {"color": colour, "marker": ".", "linestyle": "", "mew": 0, "ms": 6}
+        style |= get_point_style(len(scores))
         ax.plot(part["observed"], part["predicted"], label=truncate_name(str(site)), **style)
         errors.plot(part["predicted"], part["observed"] - part["predicted"], **style)
     centre = scores["observed"].mean()

@@ -83,7 +83,7 @@ def document_figure(method: Callable[P, Result]) -> Callable[P, Result]:
     method.__doc__ = "\n\n".join(sections)
     return method
 
-# %% ../../nbs/studies/00_base.ipynb #1fe6717b
+# %% ../../nbs/studies/00_base.ipynb #838d7dee
 class _ReportSource(ABC):
     """The figures and the report of a result."""
 
@@ -109,7 +109,9 @@ class _ReportSource(ABC):
         figures = self._draw_figures()
         if "report" not in vars(self):
             vars(self)["report"] = self._render_report(figures)
-        pdfs = {f"{FIGURE_DIRECTORY}/{name}.pdf": each.to_pdf() for name, each in figures.items()}
+        pdfs = {
+            f"{FIGURE_DIRECTORY}/{name}.pdf": figure.to_pdf() for name, figure in figures.items()
+        }
         return {"report.html": self.report, **pdfs}
 
     @cached_property

@@ -47,7 +47,7 @@ def _get_map_rows(performance: pd.DataFrame) -> pd.DataFrame:
     rows = _get_primary_rows(performance)
     return rows[~rows.index.str.endswith(" only")]
 
-# %% ../../../nbs/studies/biomarker/12_narrative.ipynb #9d7bd596
+# %% ../../../nbs/studies/biomarker/12_narrative.ipynb #9aa285f0
 BORDERLINE_P = (0.02, 0.1)  # the sequential p-value varies about twofold with the seed
 MIN_PERMUTATIONS = 19  # the fewest that can give p = 0.05
 
@@ -83,7 +83,7 @@ def _describe_p_values(summary: Mapping[str, Any]) -> str:
         text = " Too few subjects or groups could be scored for a sequential p-value."
     return text
 
-
+# %% ../../../nbs/studies/biomarker/12_narrative.ipynb #dfb3cb37
 def describe_cautions(summary: BiomarkerSummary, tables: Mapping[str, pd.DataFrame]) -> list[str]:
     """The reasons to doubt the map with this `summary` and these `tables`, as sentences."""
     rows = _get_map_rows(tables["performance"])
@@ -119,7 +119,7 @@ def describe_comparison(performance: pd.DataFrame) -> list[str]:
         "within its paired 95% interval."
     ]
 
-# %% ../../../nbs/studies/biomarker/12_narrative.ipynb #62306a66
+# %% ../../../nbs/studies/biomarker/12_narrative.ipynb #b2b356c5
 def _get_added_value_p(summary: BiomarkerSummary) -> float | None:
     return _get_p_value(summary) if "added_value_p_value" in summary else None
 
@@ -136,10 +136,8 @@ def is_value_added(summary: BiomarkerSummary, added_value: pd.DataFrame) -> bool
 
 def qualify_verdict(summary: BiomarkerSummary, added_value: pd.DataFrame) -> str:
     """The p-value behind `is_value_added`, and whether the gain itself is in doubt."""
-    p_value, lead_low = (
-        _get_added_value_p(summary),
-        _get_primary_rows(added_value)["lead_low"].iloc[1],
-    )
+    p_value = _get_added_value_p(summary)
+    lead_low = _get_primary_rows(added_value)["lead_low"].iloc[1]
     if p_value is None:
         return ""
     text = f" The verdict rests on the map's {_format_p_value(p_value)}, given the covariates."
@@ -197,7 +195,7 @@ def _describe_predictions(
         sentences += [f"The map alone, at each site: {values}."] if values else []
     return sentences
 
-# %% ../../../nbs/studies/biomarker/12_narrative.ipynb #ff1533fa
+# %% ../../../nbs/studies/biomarker/12_narrative.ipynb #7db3a816
 _INCREASES = {"volume": "more signal", "connectome": "a stronger connection"}
 
 
@@ -215,7 +213,7 @@ def describe_direction(summary: BiomarkerSummary, space: FeatureSpace) -> str:
         text += f" On the diagonal, it means that a region's weaker overall coupling {meaning}."
     return text
 
-
+# %% ../../../nbs/studies/biomarker/12_narrative.ipynb #ede51b3f
 def _describe_accuracy(summary: BiomarkerSummary, tables: Mapping[str, pd.DataFrame]) -> str:
     performance, counts = tables["performance"], summary["classes"]
     row, noun = _get_map_rows(performance).loc[UMAX], cohort_text.get_row_noun(summary)

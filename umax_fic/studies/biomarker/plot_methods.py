@@ -45,7 +45,7 @@ def _split_by_overlap(maps: Maps, parcels: Floats, overlap: pd.DataFrame) -> dic
                 parts[f"{name}, {description} regions ({len(codes)})"] = part
     return parts
 
-# %% ../../../nbs/studies/biomarker/15_plot_methods.ipynb #7f985e81
+# %% ../../../nbs/studies/biomarker/15_plot_methods.ipynb #622568b4
 class _PlotSource(StudyResult):
     """The parts of a `MapStudy` that its figures read."""
 
@@ -110,16 +110,16 @@ class _PlotSource(StudyResult):
 
         part, columns = self._get_part(kind)
         if part is not self.scorer.space:
-            name, scale = (
-                self._get_part_name(kind),
-                ", scaled to their own peak" if is_scaled else "",
-            )
+            name = self._get_part_name(kind)
+            scale = ", scaled to their own peak" if is_scaled else ""
             label, caption = f"{name}: {label}", f"The {name} features{scale}. {caption}"
-        own = {
+        part_maps = {
             title if values[columns].any() else f"{title} (all zero)": values[columns]
             for title, values in maps.items()
         }
-        figure = (plot or plot_maps)(part, scale_by_peak(own) if is_scaled else own, label)
+        figure = (plot or plot_maps)(
+            part, scale_by_peak(part_maps) if is_scaled else part_maps, label
+        )
         return figure.with_caption(f"{caption} {figure.caption}".strip())
 
 # %% ../../../nbs/studies/biomarker/15_plot_methods.ipynb #a4f0225e

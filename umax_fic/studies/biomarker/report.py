@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['Maps', 'Tables', 'MAX_REGION_ROWS', 'list_key_results', 'build_accuracy_table', 'render_map_report']
 
-# %% ../../../nbs/studies/biomarker/16_report.ipynb #c9a6320e
+# %% ../../../nbs/studies/biomarker/16_report.ipynb #a1b2a31a
 from collections.abc import Iterator, Mapping
 from typing import Any, cast
 
@@ -13,11 +13,12 @@ import numpy as np
 import pandas as pd
 from markupsafe import Markup
 
+from ...brain.features.base import FeatureSpace
 from ...core.arrays import Floats
 from ...io.spec import Guess
 from ...report.html import embed_figure, render_template
-from ...report.privacy import select_anonymous
-from ...report.style import JournalFigure, report_style
+from ...report.privacy import count_exclusions, select_anonymous
+from ...report.style import JournalFigure
 from . import narrative
 from .cohort_text import describe_locations, format_claims, get_row_noun
 from .figures import embed_map_viewer
@@ -77,7 +78,7 @@ def list_key_results(summary: BiomarkerSummary, tables: Tables) -> Iterator[tupl
         or "Each is scored by a model fitted to the others.",
     )
 
-# %% ../../../nbs/studies/biomarker/16_report.ipynb #ed91f6f4
+# %% ../../../nbs/studies/biomarker/16_report.ipynb #88cdd595
 def build_accuracy_table(performance: pd.DataFrame) -> pd.DataFrame:
     """`performance` with a row for each method and a column of text for each metric."""
 
@@ -90,8 +91,8 @@ def build_accuracy_table(performance: pd.DataFrame) -> pd.DataFrame:
         name = names[row.metric]
         cells.setdefault(name, {})[row.method] = format_cell(row.value, row.low, row.high)
         if row.metric == first["metric"] and row.method != first["method"] and pd.notna(row.lead):
-            lead = format_cell(row.lead, row.lead_low, row.lead_high)
-            cells.setdefault(f"lead of {first['method']} in {name}", {})[row.method] = lead
+            difference = format_cell(row.lead, row.lead_low, row.lead_high)
+            cells.setdefault(f"lead of {first['method']} in {name}", {})[row.method] = difference
     return pd.DataFrame(cells).fillna("").reset_index(names="method")
 
 # %% ../../../nbs/studies/biomarker/16_report.ipynb #a6530a18
@@ -166,7 +167,21 @@ def _format_audit(audit: pd.DataFrame | None) -> pd.DataFrame:
         .rename(columns=_AUDIT_HEADINGS)
     )
 
-# %% ../../../nbs/studies/biomarker/16_report.ipynb #dfdbe63a
+# %% ../../../nbs/studies/biomarker/16_report.ipynb #031c742e
+def _embed_figures(
+    plots: Mapping[str, JournalFigure], space: FeatureSpace, weights: Floats
+) -> dict[str, Markup]:
+    """The HTML of `plots` by name, with all kinds of feature joined, and the map's `viewer`."""
+    figures = {"viewer": Markup()}
+    for file_name, figure in plots.items():
+        name = file_name.partition("-")[0]  # without the kind of feature
+        figures[name] = figures.get(name, Markup()) + embed_figure(figure)
+    for part, columns in space.iterate_parts() if weights.ndim == 1 else ():
+        if weights[columns].any():
+            figures["viewer"] += embed_map_viewer(part, weights[columns])
+    return figures
+
+# %% ../../../nbs/studies/biomarker/16_report.ipynb #8d8e878a
 def render_map_report(
     summary: BiomarkerSummary,
     scorer: Scorer,
@@ -175,14 +190,7 @@ def render_map_report(
     plots: Mapping[str, JournalFigure],
 ) -> str:
     """The report of a map study, as one self-contained HTML page with the figures `plots`."""
-    space, figures = scorer.space, {"viewer": Markup()}
-    for file_name, figure in plots.items():
-        name = file_name.partition("-")[0]  # without the kind of feature
-        figures[name] = figures.get(name, Markup()) + embed_figure(figure)
-    with report_style():
-        for part, columns in space.iterate_parts() if maps["map"].ndim == 1 else ():
-            if (weights := maps["map"][columns]).any():
-                figures["viewer"] += embed_map_viewer(part, weights)
+    space = scorer.space
     accuracy = {"performance": build_accuracy_table(tables["performance"])}
     if "added_value" in tables:
         renamed = tables["added_value"].replace({"method": {UMAX: "map only"}})
@@ -193,9 +201,6 @@ def render_map_report(
         for name in tables[key]["participant_id"]
     ]
     reasons = tables["dropped"]["reason"] if "dropped" in tables else []
-    reasons = pd.Series(
-        [reason.split(" for ")[0] for reason in reasons], name="reason"
-    )  # no file name
     guesses = [Guess(**fields) for fields in summary.get("guesses", ())]
     notes = [note for note in summary["notes"] if note not in set(map(str, guesses))]
     anonymous = select_anonymous([guess.text for guess in guesses], ids)
@@ -228,8 +233,8 @@ def render_map_report(
         accuracy=accuracy,
         notes=select_anonymous(notes, ids),
         guesses=pd.DataFrame(decisions, columns=["decision", "option"]),
-        exclusions=reasons.value_counts().reset_index(),
+        exclusions=count_exclusions(reasons, ids),
         regions=_format_regions(tables["regions"], not has_named_regions(summary)),
         key_results=list(list_key_results(summary, tables)),
-        figures=figures,
+        figures=_embed_figures(plots, space, maps["map"]),
     )

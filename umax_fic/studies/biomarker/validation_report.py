@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['render_validation_report']
 
-# %% ../../../nbs/studies/biomarker/28_validation_report.ipynb #8da4c287
+# %% ../../../nbs/studies/biomarker/28_validation_report.ipynb #653b95f4
 from collections.abc import Iterator, Mapping
 from typing import Any
 
@@ -13,7 +13,7 @@ import numpy as np
 import pandas as pd
 
 from ...report.html import embed_figure, format_number, render_template
-from ...report.privacy import select_anonymous
+from ...report.privacy import count_exclusions, select_anonymous
 from ...report.style import JournalFigure
 from .external_metrics import ALL, FULL_MODEL, WITHIN_SITES
 from umax_fic.studies.biomarker.validation_text import (
@@ -32,7 +32,7 @@ from umax_fic.studies.biomarker.validation_text import (
 from ...validation.clinical import format_estimate
 from ...validation.metrics import CHANCE
 
-
+# %% ../../../nbs/studies/biomarker/28_validation_report.ipynb #966a7fe7
 def _list_key_results(summary: Summary, tables: Tables) -> Iterator[tuple[str, str, str]]:
     """A heading, a value and its explanation for each tile."""
     rows, target = get_main_rows(tables["metrics"]), get_validation_target(summary)
@@ -87,7 +87,7 @@ def _list_key_results(summary: Summary, tables: Tables) -> Iterator[tuple[str, s
         f"{counts}. {trained}" if counts else trained,
     )
 
-# %% ../../../nbs/studies/biomarker/28_validation_report.ipynb #70fb4c8a
+# %% ../../../nbs/studies/biomarker/28_validation_report.ipynb #16aaeb45
 def _format_cells(table: pd.DataFrame, name: str = "value") -> list[str]:
     return [format_row(row, name) for _, row in table.iterrows()]
 
@@ -147,14 +147,12 @@ def _format_tables(tables: Tables, primary_metric: str) -> dict[str, pd.DataFram
         for name, table in formatted.items()
     }
 
-
+# %% ../../../nbs/studies/biomarker/28_validation_report.ipynb #f6574e4d
 def render_validation_report(
     summary: Summary, tables: Tables, plots: Mapping[str, JournalFigure]
 ) -> str:
     """The report of a validation, as one self-contained HTML page with the figures `plots`."""
     ids = [*tables["scores"]["participant_id"], *tables["dropped"]["participant_id"]]
-    reasons = tables["dropped"]["reason"].str.split(" for ").str[0]  # without any file's name
-    reasons = reasons.where(reasons.isin(select_anonymous(reasons, ids)), "invalid input")
     target = get_validation_target(summary)
     return render_template(
         "validation.html",
@@ -166,6 +164,6 @@ def render_validation_report(
         finding=describe_validation(summary, tables),
         cautions=describe_validation_cautions(summary, tables),
         key_results=list(_list_key_results(summary, tables)),
-        exclusions=reasons.value_counts().reset_index(),
+        exclusions=count_exclusions(tables["dropped"]["reason"], ids),
         notes=select_anonymous(summary["notes"], ids),
     )
