@@ -209,7 +209,7 @@ def test_labels_of_a_midline_focus_do_not_overlap():
     regions.loc[:5, ["x", "y"]] = [[-5, -43], [7, -42], [-7, -50], [10, -52], [-44, -56], [46, -55]]
     regions.loc[:5, "name"] = [f"Cingulum_Posterior{k}" for k in range(6)]
     edges = pd.DataFrame(columns=["source", "target", "size"])
-    figure = graph_brains.glass_graph({"edges": edges}, regions)
+    figure = graph_brains.plot_glass_graph({"edges": edges}, regions)
     figure.draw_without_rendering()
     labels = [text for text in figure.findobj(Annotation) if "Cingulum" in text.get_text()]
     boxes = [Text.get_window_extent(label) for label in labels]

@@ -21,13 +21,13 @@ from ..core.errors import replace_parameters_with_flags
 from ..core.memory import pause_garbage_collection
 from ..core.options import Option
 
-# %% ../../nbs/cli/00_base.ipynb #9f06458f
+# %% ../../nbs/cli/00_base.ipynb #f036fa98
 OverwriteFlag = Annotated[bool, typer.Option("--overwrite", help="Replace an earlier result.")]
 
 
 class Command(TyperCommand):
     def parse_args(self, context: Any, arguments: list[str]) -> list[str]:
-        """Refuse a repeated single-value option, of which typer would keep only the last."""
+        """Fail if `arguments` repeat a single-value option; typer would keep only the last."""
         parameters = self.make_parser(context).parse_args(list(arguments))[2]
         for parameter in parameters:
             is_repeatable = parameter.multiple or getattr(parameter, "is_flag", False)

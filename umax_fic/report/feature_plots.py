@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['MAX_BARS', 'MAX_CONNECTIONS', 'plot_feature_bars', 'plot_matrices', 'plot_connections']
 
-# %% ../../nbs/report/12_feature_plots.ipynb #1d1f07c0
+# %% ../../nbs/report/12_feature_plots.ipynb #78579334
 import math
 import textwrap
 from collections.abc import Mapping, Sequence
@@ -58,7 +58,7 @@ def plot_feature_bars(
     ranks = np.where(sizes > 0, np.argsort(-sizes, kind="stable").argsort(), len(names))
     order = np.argsort(ranks.min(0), kind="stable")[:count]  # each map's largest, in turn
     order = order[np.argsort(ranks[0, order], kind="stable")]
-    figure, axes = _create_panels(list(maps), 5, 0.45 + 0.12 * count, 0.25)
+    figure, axes = _create_panels(list(maps), 5, 0.5 + 0.12 * count, 0.35)
     labels = [truncate_name(names[index], 44) for index in order]
     for ax, values in zip(axes, maps.values(), strict=True):
         ax.barh(range(count), values[order], color=np.where(values[order] > 0, POSITIVE, NEGATIVE))
@@ -67,11 +67,11 @@ def plot_feature_bars(
         ax.hlines(range(count), -1.1, 1.1, "#e8e8e8", linewidth=0.4, zorder=0)
         if ax.get_subplotspec().is_first_col():
             ax.set_yticks(range(count), labels, fontsize=6.5)
-    scope = f", for {count} of {len(names):,} features" * bool(count < len(names))
+    scope = f", for {count} of {len(names):,} features" if count < len(names) else ""
     figure.supxlabel(label + scope, fontsize=7)
     return figure
 
-# %% ../../nbs/report/12_feature_plots.ipynb #948f714d
+# %% ../../nbs/report/12_feature_plots.ipynb #717a33d1
 def _select_ticks(centres: pd.Series, min_distance: float) -> tuple[list[float], list[str]]:
     positions, labels = list[float](), []
     for name, position in centres.items():
@@ -89,8 +89,8 @@ def plot_matrices(maps: Mapping[str, Floats], regions: pd.DataFrame, label: str)
     codes = pd.factorize(groups)[0]
     order = np.argsort(codes, kind="stable")
     centres = pd.Series(range(len(order))).groupby(groups.to_numpy()[order], sort=False).mean()
-    column_count = 2 if len(maps) == 4 else min(len(maps), 3)
-    side = [3.0, 2.7, 1.8][column_count - 1]  # inches
+    column_count = min(math.ceil(math.sqrt(len(maps))) if len(maps) > 3 else len(maps), 4)
+    side = [3.0, 2.7, 1.8, 1.35][column_count - 1]  # inches
     ticks = _select_ticks(centres, len(order) * 0.1 / side)
     margin = 0.2 + 0.05 * max(map(len, ticks[1]))
     figure, axes = _create_panels(list(maps), column_count, side + 0.25, margin)
@@ -110,7 +110,7 @@ def plot_matrices(maps: Mapping[str, Floats], regions: pd.DataFrame, label: str)
     figure.colorbar(image, ax=axes, label=label, shrink=0.6, aspect=30)
     return figure
 
-# %% ../../nbs/report/12_feature_plots.ipynb #db6f705d
+# %% ../../nbs/report/12_feature_plots.ipynb #33f9f2ff
 @apply_report_style
 def plot_connections(maps: Mapping[str, Floats], coordinates: Floats, label: str) -> JournalFigure:
     """The `MAX_CONNECTIONS` largest entries of each of `maps`, between MNI `coordinates`."""
@@ -122,6 +122,7 @@ def plot_connections(maps: Mapping[str, Floats], coordinates: Floats, label: str
         largest = np.argsort(np.abs(weights))[-MAX_CONNECTIONS:]
         largest = largest[weights[largest] != 0]
         colours = scale.to_rgba(weights[largest])
+        colours[:, 3] = np.minimum(5 * np.abs(weights[largest]), 1)  # white would hide the outline
         for axis, ax in enumerate(add_glass_brain(figure, rectangle, "xyz", 0.4, 6).values()):
             points = np.delete(coordinates, axis, axis=1)
             ax.add_collection(LineCollection(list(points[pairs[largest]]), colors=colours, lw=1))

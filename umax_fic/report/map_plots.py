@@ -81,7 +81,7 @@ def plot_scores(scores: pd.DataFrame, target: str, classes: Sequence[str]) -> Jo
     roc.set(xlabel="1 − specificity", ylabel="sensitivity", aspect=1)
     return figure
 
-# %% ../../nbs/report/11_map_plots.ipynb #746d81db
+# %% ../../nbs/report/11_map_plots.ipynb #388e5772
 RISK_GROUPS = "low risk", "medium risk", "high risk"
 MAX_CENSORING_TICKS = 300  # for each curve; closer ticks would overlap
 
@@ -97,13 +97,13 @@ def plot_survival(scores: pd.DataFrame, target: str, event: str) -> JournalFigur
         curve, index = SurvfuncRight(part["observed"], part["event"]), int(cast(float, third))
         times = np.r_[0, curve.surv_times, part["observed"].max()]
         shares = np.r_[1, curve.surv_prob][[*range(len(times) - 1), -1]]
-        label = f"{RISK_GROUPS[index]}: {part['event'].sum():.0f} of {len(part)}"
+        label = f"{RISK_GROUPS[index]}: {part['event'].sum():,.0f} events in {len(part):,}"
         ax.step(times, shares, where="post", color=(NEGATIVE, GREY, POSITIVE)[index], label=label)
         censored = part["observed"][part["event"] == 0]
         censored = censored[~(censored * MAX_CENSORING_TICKS // times[-1]).duplicated()]
         heights = shares[times.searchsorted(censored, "right") - 1]
         ax.plot(censored, heights, "|", color=(NEGATIVE, GREY, POSITIVE)[index], ms=4, mew=0.5)
-    ax.set(xlabel=truncate_name(target), ylabel=f"event-free share ({truncate_name(event)})")
+    ax.set(xlabel=truncate_name(target), ylabel=f"share without '{truncate_name(event)}'")
     ax.set(xlim=(0, None), ylim=(0, 1.02))
     figure.legend(loc="outside upper center", ncols=2)
     return figure
@@ -131,11 +131,11 @@ def plot_learning_curve(curve: pd.DataFrame) -> JournalFigure:
         figure.legend(loc="outside upper center", ncols=2)
     return figure
 
-# %% ../../nbs/report/11_map_plots.ipynb #dcad68cb
+# %% ../../nbs/report/11_map_plots.ipynb #d8f5ffc4
 def _plot_counts(counts: pd.DataFrame, totals: pd.Series, label: str) -> JournalFigure:
     """The square table `counts`, coloured by each count's share of its row's total."""
     names = [truncate_name(name, 20) for name in counts.index]
-    is_wide, margin = len(counts) > 9, 0.5 + 0.04 * max(map(len, names))
+    is_wide, margin = len(counts) > 10, 0.5 + 0.04 * max(map(len, names))
     figure = create_figure(
         margin + (4 if is_wide else 1.9), DOUBLE_COLUMN if is_wide else SINGLE_COLUMN
     )

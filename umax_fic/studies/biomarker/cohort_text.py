@@ -182,7 +182,7 @@ def describe_locations(
         paragraphs.append(text if label is None else f"For {label}: {text[0].lower()}{text[1:]}")
     return paragraphs
 
-# %% ../../../nbs/studies/biomarker/13_cohort_text.ipynb #fa5fc75c
+# %% ../../../nbs/studies/biomarker/13_cohort_text.ipynb #0354af5b
 def format_claims(certificates: pd.DataFrame, feature_noun: str) -> pd.DataFrame:
     """`certificates` as the report prints them."""
     table = certificates.assign(regions=certificates["regions"].map(shorten_alternatives))
@@ -192,8 +192,9 @@ def format_claims(certificates: pd.DataFrame, feature_noun: str) -> pd.DataFrame
     sizes = [
         format_size(size, unit, feature_noun) for size, unit in table[["size", "unit"]].to_numpy()
     ]
-    repeated = ["peak"] if table["peak"].equals(table["regions"]) else []
-    return table.assign(size=sizes).drop(columns=["unit", "n_features", *repeated])
+    repeated = ["peak"] if table["peak"].tolist() == table["regions"].tolist() else []
+    table = table.assign(size=sizes).drop(columns=["unit", "n_features", *repeated])
+    return table.rename(columns={"price": "log Bayes factor", "p_value": "family-wise p"})
 
 
 class LocationPanels(NamedTuple):
@@ -217,7 +218,10 @@ def select_location_panels(
         if claim_map.any() and claim_map[columns].any():
             panels[f"{prefix}certified sets"] = np.sign(claim_map)
             labels.append("sign")
-            captions.append("Each certified set holds an effect of its sign somewhere inside it.")
+            captions.append(
+                "Each certified set holds an effect somewhere inside it: positive if it is red, "
+                "and negative if blue."
+            )
         elif not claim_map.any() and pattern[columns].any():
             panels[f"{prefix}significant pattern"] = pattern / np.abs(pattern[columns]).max()
             labels.append("correlation / peak")

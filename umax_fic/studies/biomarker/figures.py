@@ -90,11 +90,13 @@ def _embed_volume_viewer(space: VolumeSpace, weights: Floats) -> Markup:
     note = '<p class="note">The weights over {}. Click a slice or move a slider.</p>'
     return map_brains.embed_viewer(space.to_native(weights), anatomy) + Markup(note).format(name)
 
-# %% ../../../nbs/studies/biomarker/14_figures.ipynb #97857c9a
+# %% ../../../nbs/studies/biomarker/14_figures.ipynb #b65d1a6c
 @plot_maps.register
 def _plot_tables(space: TableSpace, maps: Maps, label: str) -> JournalFigure:
     figure = feature_plots.plot_feature_bars(maps, space.names, label)
-    scope = " in any panel" * (len(maps) > 1)
+    if np.any(list(maps.values()), axis=0).sum() <= feature_plots.MAX_BARS:
+        return figure
+    scope = " in any panel" if len(maps) > 1 else ""
     return figure.with_caption(f"The features shown are those with the largest values{scope}.")
 
 

@@ -122,7 +122,7 @@ class _PlotSource(StudyResult):
         )
         return figure.with_caption(f"{caption} {figure.caption}".strip())
 
-# %% ../../../nbs/studies/biomarker/15_plot_methods.ipynb #a4f0225e
+# %% ../../../nbs/studies/biomarker/15_plot_methods.ipynb #2e46267f
 class _FeaturePlots(_PlotSource):
     @document_figure
     def plot_map(self, kind: str | None = None) -> "JournalFigure":
@@ -157,7 +157,7 @@ class _FeaturePlots(_PlotSource):
 
         maps = self._get_titled_maps("map", "weights")
         name = self._get_part_name(None, "connectome")
-        caption = describe_direction(self.summary, self._get_part(name)[0])
+        caption = describe_direction(self.summary, self._get_part(name)[0], is_diagonal_shown=False)
         return self._plot_part(maps, "weight / peak", caption, name, plot)
 
     @document_figure
@@ -208,7 +208,7 @@ class _FeaturePlots(_PlotSource):
         caption = "UMAX and the elastic net, in regions that both select and that only one selects."
         return self._plot_part(parts or {}, "weight / peak", caption, kind)
 
-# %% ../../../nbs/studies/biomarker/15_plot_methods.ipynb #d18dbe29
+# %% ../../../nbs/studies/biomarker/15_plot_methods.ipynb #cb7741db
 _OUT_OF_FOLD = "Each value is from a model fitted and tuned without that scan."
 
 
@@ -279,7 +279,9 @@ class _AccuracyPlots(_PlotSource):
         """The out-of-fold accuracy and split-half agreement of every method."""
         from umax_fic.report.map_plots import plot_performance
 
-        caption = "All methods on the same folds, with 95% intervals. The dotted line is chance."
+        caption = "Out-of-fold accuracy with 95% intervals. The dotted line is chance."
+        if self.summary["baselines"]:
+            caption += " All methods have the same folds."
         return plot_performance(self._tables["performance"]).with_caption(caption)
 
     @document_figure

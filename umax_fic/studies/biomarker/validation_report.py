@@ -87,7 +87,7 @@ def _list_key_results(summary: Summary, tables: Tables) -> Iterator[tuple[str, s
         f"{counts}. {trained}" if counts else trained,
     )
 
-# %% ../../../nbs/studies/biomarker/28_validation_report.ipynb #16aaeb45
+# %% ../../../nbs/studies/biomarker/28_validation_report.ipynb #940108d4
 def _format_cells(table: pd.DataFrame, name: str = "value") -> list[str]:
     return [format_row(row, name) for _, row in table.iterrows()]
 
@@ -141,11 +141,7 @@ def _format_tables(tables: Tables, primary_metric: str) -> dict[str, pd.DataFram
             lambda p: "< 0.0001" if p < 1e-4 else format_number(p)
         )
         formatted["replication"] = table.assign(r=cells, **p_values).drop(columns=["low", "high"])
-    formatted |= {name: tables[name] for name in ("differences", "shifts") if name in tables}
-    return {
-        name: table.rename(columns=lambda title: title.replace("_", " "))
-        for name, table in formatted.items()
-    }
+    return formatted | {name: tables[name] for name in ("differences", "shifts") if name in tables}
 
 # %% ../../../nbs/studies/biomarker/28_validation_report.ipynb #f6574e4d
 def render_validation_report(
