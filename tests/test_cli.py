@@ -63,7 +63,7 @@ def test_demo_finds_the_truth_and_a_second_run_keeps_it(tmp_path, monkeypatch):
     assert wrong.exit_code == 1 and "holds a graph" in wrong.stderr
 
 
-def test_demo_checks_both_folders_first(tmp_path):
+def test_demo_checks_both_directories_first(tmp_path):
     (tmp_path / "graph").mkdir()
     (tmp_path / "graph" / "mine.txt").write_text("keep")
     run = run_command("demo", "--out", tmp_path, "--overwrite")

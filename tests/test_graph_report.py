@@ -141,7 +141,7 @@ def test_values_in_the_group_table(invented_study):
     table = _format_tables(invented_study.summary, vars(invented_study) | {"edges": edges})[
         "groups"
     ]
-    np.testing.assert_allclose(table["p"], np.arange(1, 13) / 1000)
+    np.testing.assert_allclose(table["p_value"], np.arange(1, 13) / 1000)
     assert list(table["kind"][:3]) == ["undirected", "lagged term", "arrow"]
 
 

@@ -6,7 +6,7 @@
 __all__ = ['SLICE_COUNT', 'PACKED_WIDTH', 'load_template', 'is_in_template_space', 'select_cuts', 'build_signed_colormap',
            'create_brain_panels', 'plot_slices', 'embed_viewer']
 
-# %% ../../nbs/report/10_map_brains.ipynb #e2e4f877
+# %% ../../nbs/report/10_map_brains.ipynb #c20fea9e
 import io
 import math
 from collections.abc import Mapping
@@ -15,7 +15,6 @@ from typing import Any, cast
 
 import nibabel as nib
 import numpy as np
-from isal import igzip
 from markupsafe import Markup
 from matplotlib import colormaps
 from matplotlib.cm import ScalarMappable
@@ -25,12 +24,12 @@ from PIL import Image
 from scipy.ndimage import uniform_filter
 
 from ..core.arrays import Floats
+from ..io.nifti import read_mni_template
 from umax_fic.report.brain_views import (
     add_colour_bar,
     add_glass_brain,
     add_slices,
     find_nonzero_limits,
-    get_nilearn_path,
 )
 from .html import embed_page, encode_png_url, render_template
 from umax_fic.report.style import (
@@ -41,14 +40,12 @@ from umax_fic.report.style import (
     truncate_name,
 )
 
-# %% ../../nbs/report/10_map_brains.ipynb #fd46c812
+# %% ../../nbs/report/10_map_brains.ipynb #567fa79e
 @cache
 def load_template() -> Nifti1Image:
     """nilearn's bundled MNI152 T1 template at 2 mm, which is zero outside the brain."""
-    path = get_nilearn_path("datasets/data/mni_icbm152_t1_tal_nlin_sym_09a_converted.nii.gz")
-    with igzip.open(path) as file:
-        image = Nifti1Image.from_bytes(file.read())
-    values = image.dataobj[::2, ::2, ::2].astype(np.float32)
+    image = read_mni_template()
+    values = np.asarray(image.dataobj)[::2, ::2, ::2].astype(np.float32)
     return Nifti1Image(values * (values > 0.2 * values.max()), image.affine @ np.diag([2, 2, 2, 1]))
 
 
