@@ -64,10 +64,8 @@ def simulate_scenario(scenario, rng):
         images[:, 30:42, 30:42] = images[:, 6:18, 6:18] + 0.1 * images[:, 30:42, 30:42]
     if "cause" in scenario:
         images[:, 12:18, 12:18] += 0.7 * noise[:, None, None]
-    A, coordinates = (
-        images.reshape(SUBJECT_COUNT, -1),
-        np.argwhere(np.ones((IMAGE_SIZE, IMAGE_SIZE))),
-    )
+    A = images.reshape(SUBJECT_COUNT, -1)
+    coordinates = np.argwhere(np.ones((IMAGE_SIZE, IMAGE_SIZE)))
     planted = [sign * (np.hypot(*(coordinates - (i, j)).T) <= 2.6) for i, j, sign in blobs]
     b = simulate_phenotype(A, planted, explained, noise)
     is_binary = "class" in scenario

@@ -146,10 +146,8 @@ def iterate_connection_cases(region_count, volume_count, factor_count, seeds):
         X += lfilter([1], [1, -0.4], rng.normal(size=(len(X), factor_count)), axis=0) @ loadings
         pairs, gram = build_lag_pairs(X[:volume_count]), build_lag_pairs(X[volume_count:]).gram
         K, p = np.linalg.inv(gram), region_count
-        instant, lagged = (
-            -K[:p, :p] / K.diagonal()[:p, None],
-            gram[:p, p:] @ np.linalg.inv(gram[p:, p:]),
-        )
+        instant = -K[:p, :p] / K.diagonal()[:p, None]
+        lagged = gram[:p, p:] @ np.linalg.inv(gram[p:, p:])
         kinds = {
             "an edge": (truth.instant_edges, instant, ""),
             "an absent edge": (truth.precision == 0, instant, ""),

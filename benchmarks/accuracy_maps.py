@@ -111,10 +111,8 @@ def score_nilearn_tangent(name, arrays, fold):
     """The AUC of nilearn's tangent space with a tuned logistic regression, on the same folds."""
     if name == "cobre":
         pair_count = arrays.X.shape[1] - arrays.transformers[-1].region_count
-        inputs, options = (
-            to_matrices(arrays.X[:, :pair_count], 1),
-            {"cov_estimator": PrecomputedCovariance()},
-        )
+        inputs = to_matrices(arrays.X[:, :pair_count], 1)
+        options = {"cov_estimator": PrecomputedCovariance()}
     else:
         ids = pd.read_csv(real_data() / name / "participants.tsv", sep="\t")["participant_id"]
         paths = [next((real_data() / name / "series").glob(f"{subject}*")) for subject in ids]

@@ -166,11 +166,9 @@ def test_metrics_of_a_number_match_other_libraries(age_study):
     validation = age_study.evaluate(participants, features=features + 0.15, subgroups="sex")
     scores = validation.scores.merge(participants)
     for subset, rows in {"all": scores, "sex=F": scores.query("sex == 'F'")}.items():
-        observed, predicted, values = (
-            rows["observed"],
-            rows["predicted"],
-            get_values(validation, subset),
-        )
+        observed = rows["observed"]
+        predicted = rows["predicted"]
+        values = get_values(validation, subset)
         assert values["r"] == pytest.approx(observed.corr(rows["score"]))
         assert values["r2"] == pytest.approx(sklearn_metrics.r2_score(observed, predicted))
         assert values["mae"] == pytest.approx(
@@ -188,11 +186,9 @@ def test_metrics_of_classes_match_other_libraries(class_study):
     participants, features = simulate_cohort(1, prevalence=0.3)
     validation = class_study.evaluate(participants, features=features, subgroups="age")
     scores, values = validation.scores, get_values(validation)
-    y, labels, p = (
-        scores["observed"] == "patient",
-        scores["predicted"] == "patient",
-        scores["probability"],
-    )
+    y = scores["observed"] == "patient"
+    labels = scores["predicted"] == "patient"
+    p = scores["probability"]
     expected = {
         "auc": sklearn_metrics.roc_auc_score(y, scores["score"]),
         "sensitivity": sklearn_metrics.recall_score(y, labels),

@@ -320,10 +320,8 @@ def test_gain_over_covariates_below_chance_is_the_gain_over_chance():
 
 @pytest.mark.parametrize("effect", [0, 3])
 def test_predictions_of_a_chance_map_say_so(effect, tmp_path):
-    rng, ids = (
-        np.random.default_rng(1),
-        pd.Index([f"s{k}" for k in range(50)], name="participant_id"),
-    )
+    rng = np.random.default_rng(1)
+    ids = pd.Index([f"s{k}" for k in range(50)], name="participant_id")
     features = pd.DataFrame(rng.normal(size=(50, 5)), ids, list("abcde"))
     participants = (effect * features["a"] + rng.normal(size=50)).reset_index(name="outcome")
     options = {"baselines": False, "repeats": 1, "resamples": 0, "progress": False}

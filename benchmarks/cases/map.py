@@ -82,10 +82,8 @@ def time_large_study(size, seed):
 def time_map_saving(size, seed):
     import umax_fic as uf
 
-    study, work = (
-        uf.biomarker_study(**simulate_inputs(size, seed), **QUICK),
-        tempfile.TemporaryDirectory(),
-    )
+    study = uf.biomarker_study(**simulate_inputs(size, seed), **QUICK)
+    work = tempfile.TemporaryDirectory()
 
     def save():
         replace(study).save(work.name, overwrite=True)  # a copy has not drawn its report yet

@@ -216,7 +216,7 @@ class _MultinomialLikelihood(_DiscreteLikelihood):
         predictors = rows @ coef.reshape(-1, rows.shape[1]).T
         return np.asarray(softmax(np.pad(predictors, ((0, 0), (1, 0))), axis=1))
 
-# %% ../../nbs/focused/10_likelihood.ipynb #14cc0145
+# %% ../../nbs/focused/10_likelihood.ipynb #9d778a36
 class _OrdinalLikelihood(NewtonLikelihood):
     def __init__(self, result: Any) -> None:
         model = result.model
@@ -247,10 +247,8 @@ class _OrdinalLikelihood(NewtonLikelihood):
         increments = np.append(1.0, np.exp(coef[column_count + 1 :]))
         jacobian = np.tri(len(increments) + 2, len(increments), -1) * increments
         gradients = np.concatenate([[-self.X, -self.X], jacobian[self.limit_indices]], axis=2)
-        scores, stacked = (
-            np.einsum("ln,lnk->nk", density, gradients),
-            gradients.reshape(-1, len(coef)),
-        )
+        scores = np.einsum("ln,lnk->nk", density, gradients)
+        stacked = gradients.reshape(-1, len(coef))
         # The curvature of the increments multiplies their score, so it vanishes at every fit.
         information = scores.T @ scores - stacked.T * density_slope.ravel() @ stacked
         return np.log(probability).sum(), scores.sum(axis=0), information

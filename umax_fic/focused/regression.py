@@ -50,7 +50,7 @@ class Regression:
         weights, response = self.compute_working_response(linear + self.offset)
         return np.asarray(np.sum(weights * (response - linear) ** 2, axis=-1))
 
-# %% ../../nbs/focused/04_regression.ipynb #5835853c
+# %% ../../nbs/focused/04_regression.ipynb #4efb92f9
 def _get_formula_spec(model: Any) -> Any:
     return getattr(model.data, "model_spec", None) or getattr(model.data, "design_info", None)
 
@@ -71,11 +71,9 @@ def find_intercept(model: Any) -> Bools:
 
 def encode_points(model: Any, points: Any) -> Floats:
     """The rows of the design matrix at `points`."""
-    names, spec, intercept = (
-        get_column_names(model),
-        _get_formula_spec(model),
-        find_intercept(model),
-    )
+    names = get_column_names(model)
+    spec = _get_formula_spec(model)
+    intercept = find_intercept(model)
     if isinstance(points, Mapping | pd.Series):
         points = pd.DataFrame([points] if all(map(np.isscalar, dict(points).values())) else points)
     try:

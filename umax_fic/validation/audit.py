@@ -77,8 +77,8 @@ class _IndependentRows:
         """The mean of `values` over the scans of each item, ignoring NaN."""
         return np.asarray(pd.DataFrame(values).groupby(self.item).mean())
 
-# %% ../../nbs/validation/26_audit.ipynb #bb00a4d4
-AUDIT_LEVEL = 0.05
+# %% ../../nbs/validation/26_audit.ipynb #59ee335c
+AUDIT_LEVEL = 0.05  # the conventional level
 
 
 def select_technical_confounds(arrays: CohortArrays, technical: pd.DataFrame) -> list[str]:

@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['FINGERPRINT_SIZE', 'MAX_COLUMN_COUNT', 'FALSE_COPY_RATE', 'MAX_COPY_RATIO', 'Fingerprints']
 
-# %% ../../nbs/validation/36_fingerprints.ipynb #75cf809a
+# %% ../../nbs/validation/36_fingerprints.ipynb #07a1c033
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Self
@@ -15,7 +15,7 @@ from scipy.special import bdtrc
 
 from ..core.arrays import Bools, Floats, iterate_blocks
 
-FINGERPRINT_SIZE = 64  # distances are then right to about a tenth
+FINGERPRINT_SIZE = 64  # a distance then has a relative error of 1 / sqrt(2 * 64), or 9%
 MAX_COLUMN_COUNT = 4096  # evenly spaced features, which suffice to tell scans apart
 FALSE_COPY_RATE = 1e-3  # for a whole cohort
 MAX_COPY_RATIO = 0.2  # a copy's distance from its original, over that from the next scan

@@ -16,8 +16,8 @@ from scipy.special import stdtrit
 
 from ..core.arrays import Bools, Floats, Ints
 
-# %% ../../nbs/validation/03_jackknife.ipynb #bb013ca8
-MAX_BLOCK_COUNT = 1000
+# %% ../../nbs/validation/03_jackknife.ipynb #9a632980
+MAX_BLOCK_COUNT = 1000  # a margin then has a relative error of about 2%
 MIN_GROUP_COUNT = 4  # with fewer independent subjects, a correlation has no interval
 _PROPORTIONS = "sensitivity", "specificity", "balanced_accuracy", "coverage"
 

@@ -21,7 +21,7 @@ from .metrics import CHANCE, compute_performance
 from .nested_cv import compute_held_out_effect
 from .nested_fits import list_splitters
 
-# %% ../../nbs/validation/27_learning_curve.ipynb #4690255a
+# %% ../../nbs/validation/27_learning_curve.ipynb #69881743
 PART_COUNTS = (2, 3, 5, 8)  # about evenly spaced in the logarithm of the size
 
 
@@ -51,10 +51,8 @@ def _measure_size(
         if not is_splittable or len(subset) < 2 * splitter.inner_folds:
             return None
         splits.append((subset, test))
-    tasks, effects = (
-        [(arrays, method, splitter, *split) for split in splits],
-        np.empty(len(arrays.y)),
-    )
+    tasks = [(arrays, method, splitter, *split) for split in splits]
+    effects = np.empty(len(arrays.y))
     for (_, test), values in zip(splits, run_parallel(_score_subset, tasks, jobs), strict=True):
         effects[test] = values
     table = compute_performance(

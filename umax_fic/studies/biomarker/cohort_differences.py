@@ -25,17 +25,15 @@ from umax_fic.validation.metrics import (
 )
 from ...validation.shift import MAX_TARGET_DEVIATION
 
-# %% ../../../nbs/studies/biomarker/26_cohort_differences.ipynb #30b1c4ff
+# %% ../../../nbs/studies/biomarker/26_cohort_differences.ipynb #dc7a264f
 MAX_MEAN_DISTANCE = 0.01  # in standard errors; an independent cohort's means are about 1 away
 
 
 def _find_training_scans(study: MapData, scored: ScoredCohort) -> Bools:
     cohort, record = scored.cohort, study.scorer.training
     if study.scores is not None and record and record.fingerprints:
-        training_ids, class_count = (
-            list(study.scores["participant_id"]),
-            len(cohort.classes) if cohort.classes else 1,
-        )
+        training_ids = list(study.scores["participant_id"])
+        class_count = len(cohort.classes) if cohort.classes else 1
         return record.fingerprints.find_seen_scans(cohort.X, cohort.ids, training_ids, class_count)
     if study.scores is not None:
         keys = ["participant_id", "observed"]

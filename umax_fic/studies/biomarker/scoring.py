@@ -59,8 +59,8 @@ def build_score_table(
         table = table.assign(**cohort.target.decode_columns(cohort.y))
     return table
 
-# %% ../../../nbs/studies/biomarker/19_scoring.ipynb #ce066819
-MIN_REFERENCE_COUNT = 5
+# %% ../../../nbs/studies/biomarker/19_scoring.ipynb #14bc294e
+MIN_REFERENCE_COUNT = 5  # an offset then has a standard error of 0.45 SD
 
 
 def _read_reference_column(table: pd.DataFrame, name: str) -> Bools:
