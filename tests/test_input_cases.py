@@ -5,13 +5,18 @@ import pandas as pd
 import pytest
 
 from umax_fic.brain.cohort import plan_scoring, read_cohort
+from umax_fic.brain.features.base import ReadContext
 from umax_fic.brain.features.registry import build_scoring_reader, load_feature_space
+from umax_fic.brain.features.table_columns import select_columns
+from umax_fic.brain.repeats import find_duplicate_images
 from umax_fic.core.errors import InputError
 from umax_fic.io import numeric_tables
+from umax_fic.io.feature_tables import FeatureTable
 from umax_fic.io.matrices import read_matrix
 from umax_fic.io.spec import InputSpec
 from umax_fic.io.subject_matching import match_ids
 from umax_fic.io.surfaces import pair_hemispheres
+from umax_fic.model_selection.screening import compute_scale_limits
 from umax_fic.studies.biomarker.config import BiomarkerConfig
 from umax_fic.studies.biomarker.plan import plan_biomarker_study
 
@@ -145,7 +150,7 @@ LONG_FORMS = {
 
 @pytest.mark.parametrize("form", LONG_FORMS)
 def test_long_files_are_parsed_in_blocks(form, tmp_path, monkeypatch):
-    monkeypatch.setattr(numeric_tables, "BLOCK_CELL_COUNT", 600)
+    monkeypatch.setattr(numeric_tables, "MAX_BLOCK_CELL_COUNT", 600)
     (path := tmp_path / "table.csv").write_bytes(LONG_FORMS[form](THICKNESS.to_csv()).encode())
     cohort = load_cohort(features=path)
     assert cohort.ids == IDS
@@ -266,3 +271,41 @@ def test_series_of_each_visit_are_separate_scans_in_a_study_of_change():
     expected = [np.corrcoef(run.T)[UPPER] for pair in runs for run in pair]
     np.testing.assert_allclose(cohort.X[:, :15], expected, atol=1e-6)
     np.testing.assert_array_equal(load_new_subjects(cohort, table, series=series).X, cohort.X)
+
+
+@pytest.mark.parametrize("row_count", [COUNT, 3000])
+def test_copies_of_the_target_are_found_among_rounded_columns(row_count):
+    rng = np.random.default_rng(0)
+    y = rng.integers(18, 90, row_count).astype(float)
+    columns = {f"roi{k}": rng.normal(2.5, 0.1, row_count).round(2) + y * k / 500 for k in range(4)}
+    columns["roi_log"] = np.log(y) + rng.normal(0, 1e-3, row_count)
+    columns["roi_gaps"] = np.where(rng.random(row_count) < 0.3, np.nan, 12 * y)
+    frame = pd.DataFrame(columns)
+    table = FeatureTable(frame, [], {}, [])
+    names, _ = select_columns(table, frame, ReadContext(y), [])
+    assert names == ["roi0", "roi1", "roi2", "roi3"]
+    labels = rng.integers(4, size=row_count)
+    frame["roi_log"], frame["roi_gaps"] = np.array([7, 2, 9, 4])[labels], 3.0
+    assert select_columns(table, frame, ReadContext(1.0 * labels), [])[0] == names
+
+
+def test_scale_limits_are_a_factor_of_six_unless_the_cohort_varies():
+    np.testing.assert_allclose(compute_scale_limits(np.full(9, 3.0)), [0.5, 18])
+    np.testing.assert_allclose(compute_scale_limits(np.repeat([1.0, 7], [5, 4])), [1 / 6, 6])
+    np.testing.assert_allclose(compute_scale_limits(np.repeat([1.0, 7], [4, 5])), [7 / 6, 42])
+    np.testing.assert_allclose(compute_scale_limits(2.0 ** np.arange(9)), [1 / 6, 6 * 256])
+
+
+def test_stated_codes_and_infinity_are_missing_in_a_table():
+    features = THICKNESS.astype(object)
+    features.iloc[0, :4] = [2.555, "excluded", np.inf, -999]
+    cohort = load_cohort(features=features, missing_codes=["2.555", "excluded"])
+    assert np.argwhere(np.isnan(cohort.X)).tolist() == [[0, 0], [0, 1], [0, 2], [0, 3]]
+    assert not cohort.problems
+
+
+def test_copies_are_found_in_a_partitioned_cohort():
+    X = np.random.default_rng(0).normal(size=(2600, 40)).astype(np.float32)
+    X[-20:] = 2 * X[:20] + 1
+    labels = find_duplicate_images(X, binary=False)
+    assert labels.tolist() == [*range(2580), *range(20)]

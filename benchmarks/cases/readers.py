@@ -7,7 +7,7 @@ from harness import case, pick, real_data
 
 
 @case("read and resample SOOP to 3 mm", sizes=("small", "usual"))
-def _(size, seed):
+def time_soop_reading(size, seed):
     import nibabel as nib
     from nilearn.maskers import NiftiMasker
 
@@ -36,7 +36,7 @@ def _(size, seed):
 
 
 @case("plan a cohort (dry run)", sizes=("usual",))
-def _(size, seed):
+def time_dry_run(size, seed):
     from umax_fic.brain.cohort import plan_cohort
     from umax_fic.brain.features.volume import VolumeReader
 
@@ -49,7 +49,7 @@ def _(size, seed):
 
 
 @case("read contrast maps")
-def _(size, seed):
+def time_contrast_maps(size, seed):
     import nibabel as nib
     from nilearn.maskers import NiftiMasker
 
@@ -79,7 +79,7 @@ def _(size, seed):
 
 
 @case("atlas, neighbours and clusters")
-def _(size, seed):
+def time_atlas_regions(size, seed):
     import numpy as np
 
     from umax_fic.brain.simulate import build_brain_grid, demo_atlas
@@ -96,10 +96,67 @@ def _(size, seed):
 
 
 @case("simulate_cohort")
-def _(size, seed):
+def time_simulation(size, seed):
     from umax_fic.brain.simulate import simulate_cohort
 
     class_size = pick(size, 10, 104, 1_040)
     return {
         "ours": lambda: f"{len(simulate_cohort(class_size, class_size, seed=seed).images)} images"
     }
+
+
+def write_feature_table(directory, row_count, column_count, seed):
+    """Write simulated participants, and thicknesses with four decimals; return both paths."""
+    import numpy as np
+    import pandas as pd
+
+    rng, ids = np.random.default_rng(seed), [f"sub-{index:06}" for index in range(row_count)]
+    participants = pd.DataFrame({"participant_id": ids, "age": rng.uniform(20, 80, row_count)})
+    participants["group"] = rng.choice(["case", "control"], row_count)
+    participants["site"] = rng.choice(list("ABCD"), row_count)
+    paths = Path(directory, "participants.csv"), Path(directory, "features.csv")
+    participants.to_csv(paths[0], index=False)
+    cells = np.array([b",%.4f" % value for value in rng.normal(2.5, 0.2, 60_000)])
+    with paths[1].open("wb") as file:
+        names = [f"roi{index}_thickness" for index in range(column_count)]
+        file.write(",".join(["participant_id", *names]).encode() + b"\n")
+        for name in ids:
+            file.write(name.encode() + rng.choice(cells, column_count).tobytes() + b"\n")
+    return paths
+
+
+def build_table_contenders(row_count, column_count, seed):
+    """Reading and checking as `biomarker_study(features=...)` does, and `pandas.read_csv`."""
+    import pandas as pd
+
+    from umax_fic.brain.cohort import read_cohort
+    from umax_fic.studies.biomarker.config import BiomarkerConfig
+    from umax_fic.studies.biomarker.plan import plan_biomarker_study
+
+    directory = tempfile.TemporaryDirectory()
+    participants, features = write_feature_table(directory.name, row_count, column_count, seed)
+    config = BiomarkerConfig(participants, features=features, target="group", confounds=["age"])
+
+    def run_umax_fic():
+        return str(read_cohort(plan_biomarker_study(config).cohort).X.shape)
+
+    def run_pandas():
+        return str(pd.read_csv(Path(directory.name, features.name)).shape)
+
+    return {"ours": run_umax_fic, "pandas.read_csv": run_pandas}
+
+
+@case("read and check a table of 20,000 columns")
+def time_wide_table(size, seed):
+    """The small size has 2,000 columns."""
+    return build_table_contenders(*pick(size, (60, 2_000), (500, 20_000), (2_000, 20_000)), seed)
+
+
+@case("read and check a table of 100,000 columns", sizes=("large",))
+def time_widest_table(size, seed):
+    return build_table_contenders(200, 100_000, seed)
+
+
+@case("read and check a table of 2,000 columns", sizes=("usual", "large"))
+def time_long_table(size, seed):
+    return build_table_contenders(pick(size, None, 5_000, 40_000), 2_000, seed)

@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['Result', 'Cohort', 'CohortPlan', 'plan_cohort', 'plan_scoring', 'read_cohort']
 
-# %% ../../nbs/brain/11_cohort.ipynb #535cb0b5
+# %% ../../nbs/brain/11_cohort.ipynb #0a0ec4c8
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, fields, replace
@@ -47,7 +47,7 @@ from ..model_selection.splits import check_sample_size
 
 Result = TypeVar("Result")
 
-
+# %% ../../nbs/brain/11_cohort.ipynb #b5b5c11b
 @dataclass(frozen=True, eq=False, repr=False)
 class Cohort(Subjects):
     """Subjects with their scans as the rows of `X`, whose columns are the features of `space`."""
@@ -154,7 +154,7 @@ def _check_scans(plan: CohortPlan, errors: ErrorCollector) -> CohortPlan:
     features = {name: part.decisions for name, part in parts.items() if part.decisions}
     return replace(plan, spec=replace(plan.spec, scans=scans, features=features))
 
-# %% ../../nbs/brain/11_cohort.ipynb #efe7397f
+# %% ../../nbs/brain/11_cohort.ipynb #029be747
 def _group_persons(plan: CohortPlan, keys: Mapping[str, Sequence[Any]]) -> CohortPlan:
     """`plan` with the scans that share any of the `keys` as one person, and in one group."""
     persons = merge_groups(plan.ids, plan.persons, keys, 1)[0]
@@ -175,7 +175,7 @@ def _group_relatives(plan: CohortPlan, variables: Variables) -> CohortPlan:
     }
     return replace(plan, groups=merge_groups(plan.ids, plan.groups, keys, plan.folds)[0])
 
-
+# %% ../../nbs/brain/11_cohort.ipynb #bfa0d226
 def _join_table(
     participants: TableSource | None,
     reader: FeatureReader,

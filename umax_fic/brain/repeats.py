@@ -27,7 +27,7 @@ from ..core.names import match_name
 from ..io.spec import Guess
 from ..io.tables import NOT_A_NUMBER, normalise_label
 
-# %% ../../nbs/brain/09_repeats.ipynb #cacd5f09
+# %% ../../nbs/brain/09_repeats.ipynb #57ceb184
 _BIDS_SUBJECT = re.compile(r"(?<![a-z])sub-[^\W_]+(?=_[a-z]+-)|(?<=\.long\.).+", re.IGNORECASE)
 _FILE_SUBJECT = re.compile(r"sub-[^\W_]+(?![^\W_]|-|_\d)")
 _SESSION = re.compile(
@@ -51,7 +51,7 @@ def find_subject_keys(
     keys: dict[str, Sequence[Any]] = {"their IDs": ids, "their file names": labels}
     for name, column in () if table is None else table.items():
         if match_name("person", str(name)):
-            cells = [normalise_label(column.loc[entry.line]) for entry in entries]
+            cells = list(map(normalise_label, column.loc[[entry.line for entry in entries]]))
             counts = Counter(cell for cell in cells if cell not in NOT_A_NUMBER)
             has_digits = any(map(str.isdigit, "".join(counts)))
             # A column `patient` of yes and no, or of a few diagnoses, holds no IDs.

@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['Subjects', 'gather_subjects', 'check_remaining', 'check_subject_design']
 
-# %% ../../nbs/brain/10_subjects.ipynb #c3fbad1c
+# %% ../../nbs/brain/10_subjects.ipynb #739ba5aa
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, ClassVar, Self
@@ -25,7 +25,7 @@ from ..io.subject_matching import find_session_column, get_id_sort_key, get_visi
 from ..io.variables import Variables, read_unused_columns
 from ..model_selection.targets import Target, build_target
 
-
+# %% ../../nbs/brain/10_subjects.ipynb #cec88c9a
 @dataclass(frozen=True, eq=False, repr=False)
 class Subjects:
     """The scans of a study, sorted by ID, and what the table says of each."""
@@ -104,7 +104,7 @@ class Subjects:
         ]
         return replace(rest, dropped=_tabulate_dropped(dropped), problems=self.problems + problems)
 
-# %% ../../nbs/brain/10_subjects.ipynb #b22bf32c
+# %% ../../nbs/brain/10_subjects.ipynb #f185110a
 def _select_rows(values: Any, rows: list[int]) -> Any:
     if isinstance(values, pd.DataFrame):
         return values.iloc[rows].reset_index(drop=True)
@@ -123,21 +123,18 @@ def _rank_visits(entries: Sequence[ScanEntry], table: pd.DataFrame | None) -> In
     column = None if table is None else find_session_column(table)
     names = [f"{entry.id} {entry.source.name}" for entry in entries]
     shared = set.intersection(*(set(split_words(name)) for name in names or [""]))
-    keys = [
-        (
-            get_visit_sort_key(
-                table.loc[entry.line, column] if table is not None and column else ""
-            ),
-            get_visit_sort_key(
-                "_".join(word for word in split_words(name) if word.isdigit() or word not in shared)
-            ),
-            entry.line,
-        )
-        for entry, name in zip(entries, names, strict=True)
-    ]
+    lines = [entry.line for entry in entries]
+    sessions = (
+        table.loc[lines, column].tolist() if table is not None and column else [""] * len(lines)
+    )
+    session_keys = {session: get_visit_sort_key(session) for session in set(sessions)}
+    keys = []
+    for name, session, line in zip(names, sessions, lines, strict=True):
+        words = [word for word in split_words(name) if word.isdigit() or word not in shared]
+        keys.append((session_keys[session], get_visit_sort_key("_".join(words)), line))
     return np.argsort(sorted(range(len(keys)), key=keys.__getitem__))
 
-
+# %% ../../nbs/brain/10_subjects.ipynb #24b42496
 def gather_subjects(
     join: ScanJoin,
     table: pd.DataFrame | None,

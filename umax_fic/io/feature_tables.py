@@ -32,7 +32,7 @@ from umax_fic.io.subject_matching import (
 )
 from .tables import drop_redundant_columns, has_column, normalise_name
 
-# %% ../../nbs/io/05_feature_tables.ipynb #c9645a9e
+# %% ../../nbs/io/05_feature_tables.ipynb #69a38ca2
 def _find_feature_ids(
     table: pd.DataFrame, id_columns: Sequence[str], has_label: bool
 ) -> str | None:
@@ -62,6 +62,8 @@ def _read_ids(
         )
     ids = pd.Series(label, table.index) if id_name is None else table.loc[:, [id_name]].iloc[:, 0]
     is_filled = (table[keys] != "").any(axis=1) if id_name is None and keys else ids != ""
+    if not is_filled.any():
+        raise InputError(f"{table.attrs['source']} has no ID in any row: fill in that column.")
     ids, table = ids[is_filled], table[is_filled]
     keys = keys if ids.duplicated().mean() >= 0.5 else []
     if pd.concat([ids, table[keys]], axis=1).duplicated().any() and (
@@ -71,7 +73,7 @@ def _read_ids(
     is_long = keys and not pd.concat([ids, table[keys]], axis=1).duplicated().any()
     return ids, keys if is_long else []
 
-
+# %% ../../nbs/io/05_feature_tables.ipynb #f5909ff2
 def _widen_table(table: "FeatureTable", keys: pd.DataFrame) -> "FeatureTable":
     """`table`, whose rows are of the regions in `keys`, with a row for each ID."""
     regions = [

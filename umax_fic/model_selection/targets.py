@@ -58,7 +58,7 @@ class TargetColumn(ABC):
     def to_key(self, label: object) -> str:
         """The form of `label` that all its spellings share."""
 
-# %% ../../nbs/model_selection/00_targets.ipynb #4ccde545
+# %% ../../nbs/model_selection/00_targets.ipynb #7408f1ac
 @dataclass(frozen=True)
 class Target(ABC):
     """A kind of target. `classes` has the label of each class index; it is empty for a number."""
@@ -174,7 +174,7 @@ class Target(ABC):
     def permute_values(self, y: Floats, effect: Floats, blocks: Ints, rng: Generator) -> Floats:
         """A permutation of `y` within `blocks` that preserves the confounds' fitted `effect`."""
 
-
+# %% ../../nbs/model_selection/00_targets.ipynb #f0334ecf
 def permute_within_blocks(values: Floats, blocks: Ints, rng: Generator) -> Floats:
     """A uniformly random permutation of `values` that keeps each element in its block."""
     indices = np.empty(len(blocks), int)

@@ -291,7 +291,7 @@ class ConnectomeReader(FeatureReader):
         technical = {"missing connections": np.isnan(X).sum(1).astype(float)}
         return FeatureMatrix(space.append_diagonal(X), space, [], duplicates, technical=technical)
 
-# %% ../../../nbs/brain/features/06_connectome_readers.ipynb #baa76f4a
+# %% ../../../nbs/brain/features/06_connectome_readers.ipynb #eb2eed2b
 def _correlate_runs(runs: Sequence[pd.DataFrame], volume_count: int) -> Matrix:
     """The correlations in the first `volume_count` retained volumes of `runs`."""
     parts = []
@@ -303,7 +303,7 @@ def _correlate_runs(runs: Sequence[pd.DataFrame], volume_count: int) -> Matrix:
     values = np.vstack(parts)
     return values.T @ values / len(values), list(map(str, runs[0].columns))
 
-
+# %% ../../../nbs/brain/features/06_connectome_readers.ipynb #7ed9dee4
 class SeriesConnectomeReader(ConnectomeReader):
     """Time series, as one correlation matrix for each subject."""
 

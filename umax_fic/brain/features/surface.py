@@ -243,7 +243,7 @@ def _read_rows(
     exclude_scans(entries, reasons)
     return X
 
-# %% ../../../nbs/brain/features/04_surface.ipynb #24a37681
+# %% ../../../nbs/brain/features/04_surface.ipynb #3409a265
 def _find_missing_vertices(X: Floats, is_zero_missing: bool) -> Bools:
     return np.asarray(~np.isfinite(X) | (is_zero_missing & (X == 0)))
 
@@ -263,9 +263,9 @@ def _select_vertices(
             f"Only {mask.sum():,} vertices have a value in every scan. The fewest are in "
             f"{fewest}. If zero is a real value, pass `zeros='data'`."
         )
-    notes: list[Note] = [
-        f"{(~mask).sum():,} vertices without a value, such as the medial wall, are left out."
-    ]
+    notes: list[Note] = []
+    if count := np.count_nonzero(~mask):
+        notes.append(f"{count:,} vertices without a value, such as the medial wall, are left out.")
     if (is_partial := missing[:, missing.mean(0) < 0.5].any(1)).any():
         notes.append(
             f"Some are missing only in {format_truncated_list(np.array(names)[is_partial])}. "

@@ -43,8 +43,16 @@ from umax_fic.model_selection.screening import (
 )
 from ...model_selection.transformers import FeatureTransformer, MeanImputer
 
-# %% ../../../nbs/brain/features/02_table.ipynb #d480395c
+# %% ../../../nbs/brain/features/02_table.ipynb #65db22c8
 _MEASURE = re.compile(r"(?i)^.+(?=: )|(?<![a-z])(thick|thck|area|surfavg|vol|grayvol|meancurv)")
+_MEASURE_NAMES = {
+    "thick": "thickness",
+    "thck": "thickness",
+    "surfavg": "area",
+    "vol": "volume",
+    "grayvol": "volume",
+    "meancurv": "curvature",
+}
 
 
 @dataclass(frozen=True, eq=False)
@@ -54,9 +62,7 @@ class TableSpace(FeatureSpace):
     names: list[str]
     limits: ValueLimits
     is_zero_missing: NDArray[np.bool_]
-    pattern_columns: list[str] = field(
-        default_factory=list
-    )  # one for each pattern of missing cells
+    pattern_columns: list[str] = field(default_factory=list)  # of each pattern of missing cells
     kind = "table"
     feature_noun = "feature"
 
@@ -97,13 +103,14 @@ class TableSpace(FeatureSpace):
     def get_feature_blocks(self) -> NDArray[Any] | None:
         """Each column's file prefix or measure, such as "thickness", if there are several."""
         matches = [_MEASURE.search(name) for name in self.names]
-        blocks = np.array([match[0].lower() if match else "other" for match in matches])
+        labels = [match[0].lower() if match else "other" for match in matches]
+        blocks = np.array([_MEASURE_NAMES.get(label, label) for label in labels])
         return blocks if len(set(blocks)) > 1 else None
 
     def build_transformers(self) -> list[FeatureTransformer]:
         return [MeanImputer()]
 
-# %% ../../../nbs/brain/features/02_table.ipynb #c6b989aa
+# %% ../../../nbs/brain/features/02_table.ipynb #c6150d9a
 SAMPLE_COLUMN_COUNT = 200  # enough to judge a whole row
 
 
@@ -117,17 +124,18 @@ def _find_invalid_rows(
     """The reason for each row of `X` that is off scale as a whole, given its site's offset."""
     columns = _sample_columns(X)
     X, limits = X[:, columns], ValueLimits(limits.median[columns], limits.allowed[:, columns])
-    frame = pd.DataFrame(X, dtype=float)
-    if sites is not None:
-        by_site = frame.groupby(sites)
-        offsets = by_site.transform("median") - limits.median
-        frame -= offsets.where(by_site.transform("count") >= MIN_PATTERN_SIZE, 0)
+    aligned = X.copy()
+    for rows in () if sites is None else pd.Series(sites).groupby(sites).indices.values():
+        block = X[rows]
+        has_offset = np.isfinite(block).sum(0) >= MIN_PATTERN_SIZE
+        block[:, has_offset] -= np.nanmedian(block[:, has_offset], 0) - limits.median[has_offset]
+        aligned[rows] = block
     reason = (
         "most of its features are on another scale than the training values. Check their units."
     )
-    is_off_scale = limits.find_rows(frame.to_numpy())
+    is_off_scale = limits.find_rows(aligned)
     if is_training:
-        is_off_scale |= find_rescaled_rows(frame.to_numpy())
+        is_off_scale |= find_rescaled_rows(aligned)
     reasons = dict.fromkeys(np.flatnonzero(is_off_scale).tolist(), reason)
     is_code = is_suspect_code(X[:, 0]) & (X == X[:, :1]).all(1) & (X.shape[1] > 4)
     return reasons | {
@@ -200,7 +208,7 @@ def _respell_columns(frame: pd.DataFrame, names: Sequence[str]) -> pd.DataFrame:
         columns={others[key]: name for name in absent if (key := normalise_name(name)) in others}
     )
 
-# %% ../../../nbs/brain/features/02_table.ipynb #d80e100e
+# %% ../../../nbs/brain/features/02_table.ipynb #b1feb247
 @dataclass(eq=False)
 class TableReader(FeatureReader):
     """Feature tables; with the `space` and `weights` of a map, those of new subjects."""
@@ -232,17 +240,16 @@ class TableReader(FeatureReader):
 
     def _resolve_columns(
         self, rows: list[int], context: ReadContext
-    ) -> tuple[list[str], Bools, list[Note]]:
-        """The features, whether 0 is missing in each, and the guesses."""
+    ) -> tuple[list[str], list[Note]]:
+        """The names of the features, and the guesses."""
         if self.space:
-            self.table = replace(
-                self.table, values=_respell_columns(self.table.values, self.space.names)
-            )
-            if absent := [name for name in self.space.names if name not in self.table.values]:
+            values = _respell_columns(self.table.values, self.space.names)
+            self.table = replace(self.table, values=values)
+            if absent := [name for name in self.space.names if name not in values]:
                 raise InputError(
                     f"`features` lacks the map's columns {format_truncated_list(absent)}."
                 )
-            return self.space.names, self.space.is_zero_missing, []
+            return self.space.names, []
         X = _select_cells(self.table.values, rows, all_names := self.table.values.columns.tolist())
         frame = pd.DataFrame(X, columns=all_names, copy=False)
         names, guesses = select_columns(self.table, frame, context, self.select)
@@ -250,15 +257,24 @@ class TableReader(FeatureReader):
             raise InputError(
                 " ".join(["`features` has fewer than two usable columns.", *map(str, guesses)])
             )
-        is_zero_missing, zero_guesses = find_zero_codes(frame[names], self.options.get("zeros"))
-        return names, is_zero_missing, [*guesses, *zero_guesses]
+        return names, [*guesses]
+
+    def _resolve_zeros(self, X: Floats, names: list[str]) -> tuple[Bools, list[Guess]]:
+        """Whether 0 is missing in each column of `X`, and the guesses."""
+        if self.space:
+            return self.space.is_zero_missing, []
+        return find_zero_codes(
+            pd.DataFrame(X, columns=names, copy=False), self.options.get("zeros")
+        )
 
     def check_scans(self, entries: Sequence[ScanEntry], context: ReadContext) -> list[Note]:
         rows = [entry.source.data for entry in entries]
-        names, is_zero_missing, notes = self._resolve_columns(rows, context)
+        names, notes = self._resolve_columns(rows, context)
         if invalid_names := sorted(self.table.errors.keys() & set(names)):
             raise self.table.errors[invalid_names[0]]
         X, space = _select_cells(self.table.values, rows, names), self.space
+        is_zero_missing, zero_guesses = self._resolve_zeros(X, names)
+        notes += zero_guesses
         if is_zero_missing.any():
             X[(X == 0) & is_zero_missing] = np.nan
         limits, is_off_scale = (

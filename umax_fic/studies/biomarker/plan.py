@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['BiomarkerPlan', 'check_cohort', 'plan_biomarker_study', 'build_problem_arrays']
 
-# %% ../../../nbs/studies/biomarker/01_plan.ipynb #44d92ba5
+# %% ../../../nbs/studies/biomarker/01_plan.ipynb #47bcf38a
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -25,7 +25,7 @@ from ...validation.confounds import build_confound_design
 from ...validation.harmonisation import SiteHarmoniser
 from ...validation.metrics import compute_residuals
 
-
+# %% ../../../nbs/studies/biomarker/01_plan.ipynb #db67c099
 @dataclass(frozen=True)
 class BiomarkerPlan:
     """Inputs that passed every check, with the `warnings` that a reader of the result needs."""
@@ -66,7 +66,7 @@ def check_cohort(cohort: Subjects, folds: Folds) -> list[str]:
         )
     return list(dict.fromkeys(warnings))
 
-# %% ../../../nbs/studies/biomarker/01_plan.ipynb #ad82b2d3
+# %% ../../../nbs/studies/biomarker/01_plan.ipynb #6fa45a8c
 _SAVED_OPTIONS = "measure", "hemisphere", "variable"  # these hold for new subjects too
 
 
@@ -110,7 +110,7 @@ def plan_biomarker_study(config: BiomarkerConfig) -> BiomarkerPlan:
         check_memory(required, f"Running {jobs} jobs", "Use fewer `jobs`.")
     return BiomarkerPlan(cohort, folds, sites, warnings, config)
 
-
+# %% ../../../nbs/studies/biomarker/01_plan.ipynb #b3817cdb
 def build_problem_arrays(
     cohort: Cohort, site_column: str | None, harmonise: bool, is_change: bool = False
 ) -> list[CohortArrays]:
