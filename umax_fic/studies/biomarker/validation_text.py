@@ -51,7 +51,7 @@ def _format_metrics(rows: pd.DataFrame, names: list[str]) -> str:
         f"{METRIC_NAMES[name]} {format_row(rows.loc[name])}" for name in names if name in rows.index
     )
 
-# %% ../../../nbs/studies/biomarker/27_validation_text.ipynb #957a7e10
+# %% ../../../nbs/studies/biomarker/27_validation_text.ipynb #54ffb2d2
 def _describe_discrimination(summary: Summary, tables: Tables) -> Iterator[str]:
     rows, metric = get_main_rows(tables["metrics"]), get_validation_target(summary).metrics[0]
     if metric not in rows.index:
@@ -122,13 +122,14 @@ def _describe_predictions(summary: Summary, metrics: pd.DataFrame) -> Iterator[s
     offsets = metrics.query("variable == 'site' and metric == 'calibration_offset'")
     if len(offsets) > 1 and len(biased := offsets[(offsets["low"] > 0) | (offsets["high"] < 0)]):
         values = [f"{row['subset']} {format_row(row)}" for _, row in biased.iterrows()]
-        yield f"Observed minus predicted is not 0 at: {format_truncated_list(values, 6, '; ')}."
+        listed = format_truncated_list(values, 6, "; ")
+        yield f"These sites have a mean error (observed minus predicted) other than 0: {listed}."
     if "coverage" in rows.index:
         noun = "sets of classes" if summary["classes"] else "intervals"
         coverage = rows["value"]["coverage"]
         yield f"The {COVERAGE:.0%} {noun} held the truth for {coverage:.0%} of the scans."
 
-# %% ../../../nbs/studies/biomarker/27_validation_text.ipynb #72af1ac3
+# %% ../../../nbs/studies/biomarker/27_validation_text.ipynb #665a7f55
 def _describe_comparison(comparison: pd.DataFrame) -> Iterator[str]:
     for model, rows in comparison[comparison["model"] != FULL_MODEL].groupby("model", sort=False):
         verdicts = []
@@ -138,7 +139,8 @@ def _describe_comparison(comparison: pd.DataFrame) -> Iterator[str]:
                 verdict = "better" if row["gain"] > 0 else "worse"
             name, gain = METRIC_NAMES[row["metric"]], format_row(row, "gain")
             verdicts.append(f"its {name} is {verdict}, with a gain of {gain}")
-        yield f"Beside {model}, {'; '.join(verdicts)}."
+        alternative = "the training average" if model == NO_MODEL else f"the {model}"
+        yield f"Compared with {alternative}, {'; '.join(verdicts)}."
 
 
 def _describe_net_benefit(table: pd.DataFrame) -> str:
@@ -175,7 +177,7 @@ def describe_validation(summary: Summary, tables: Tables) -> list[str]:
         sentences.append(_describe_replication(tables["replication"]))
     if count := summary["n_reference"]:
         sentences.append(
-            f"{count:,} reference scans calibrated their sites, and are in no figure above."
+            f"{count:,} reference scans calibrated their sites, and were not evaluated."
         )
     if (count := len(tables["dropped"]) - summary["n_reference"]) > 0:
         sentences.append(
