@@ -10,6 +10,7 @@ import nibabel as nib
 import numpy as np
 import pandas as pd
 import pytest
+from IPython.core.pylabtools import print_figure
 from matplotlib.backends.backend_agg import FigureCanvasAgg
 from matplotlib.cm import ScalarMappable
 from matplotlib.colors import Normalize
@@ -17,13 +18,17 @@ from matplotlib.colors import Normalize
 import umax_fic as uf
 from umax_fic.report import feature_plots, graph_brains, map_brains, map_plots
 from umax_fic.report.brain_views import PixelImage, add_colour_bar, add_glass_brain
+from umax_fic.report.graph_plots import plot_network_effects
 from umax_fic.report.privacy import count_exclusions
 from umax_fic.report.style import create_figure
 from umax_fic.report.validation_plots import plot_errors
+from umax_fic.studies.biomarker import validation_report
+from umax_fic.studies.biomarker.narrative import is_value_added
 from umax_fic.studies.biomarker.report import _format_regions
 from umax_fic.studies.graph.report import list_key_results
 
 BIOBANK_SIZE = 40_000
+SAVED_GRAPH = Path(__file__).parent / "data" / "saved" / "graph"
 
 
 def render_pixels(figure):
@@ -64,10 +69,15 @@ def test_slices_are_labelled_with_their_coordinates():
     assert left < right and len(figure.findobj(PixelImage)) == 4  # with the colour bar
 
 
+def test_ipython_displays_a_figure_of_slices():
+    image = nib.Nifti1Image(np.ones((3, 3, 3)), np.eye(4))
+    assert print_figure(map_brains.plot_slices({"map": image}, image, "")).startswith(b"\x89PNG")
+
+
 def test_only_nonzero_connections_are_drawn_between_their_regions():
     coordinates, matrix = np.array([[-40.0, 5, 10], [40, 0, 20], [0, 50, 30]]), np.zeros((3, 3))
     matrix[0, 2] = matrix[2, 0] = -1
-    lines = feature_plots.plot_connections({"map": matrix}, coordinates, "").axes[2].collections[0]
+    lines = feature_plots.plot_connections({"map": matrix}, coordinates, "").axes[-1].collections[0]
     assert np.array(lines.get_segments()).tolist() == [[[-40, 5], [0, 50]]]
     ((red, _, blue, _),) = lines.get_colors()
     assert blue > red
@@ -113,7 +123,47 @@ def test_region_table_keeps_the_large_and_the_certified():
     [([0.01, 0.3, 0.6, np.nan], "Yes", "1 of 3"), ([0.06], "Not shown", "0 of 1")],
 )
 def test_task_graph_summary_counts_the_significant_effects(q_values, answer, counts):
-    study = uf.load(Path(__file__).parent / "data" / "saved" / "graph")
+    study = uf.load(SAVED_GRAPH)
     tables = study._tables | {"task_effects": pd.DataFrame({"q_value": q_values})}
     _, value, explanation = next(list_key_results(study.summary, tables))
     assert value == answer and explanation.startswith(counts)
+
+
+def test_graph_summary_admits_a_larger_error():
+    study = uf.load(SAVED_GRAPH)
+    comparison = pd.DataFrame({"role": ["ours", "baseline"], "mspe": [0.6, 0.5]})
+    results = list_key_results(study.summary, study._tables | {"comparison": comparison})
+    assert next(results)[1] == "20% more error"
+
+
+def test_roc_curve_weights_a_site_by_its_size():
+    """The site of 30 scans has AUC 1, and that of 10 has AUC 0."""
+    is_case, is_large = np.arange(40) % 2 == 0, np.arange(40) < 30
+    scores = pd.DataFrame({"observed": np.where(is_case, "case", "control"), "site": is_large})
+    scores["score"] = 1.0 * (is_case == is_large)
+    x, y = map_plots.plot_scores(scores, "group", ["control", "case"]).axes[1].lines[0].get_data()
+    assert np.trapezoid(y, x) == pytest.approx(0.75, abs=0.002)
+
+
+def test_only_significant_network_effects_are_filled():
+    tests = pd.DataFrame({"label": list("abc"), "p_value": [0.05, 0.06, 0.4], "contrast": "x"})
+    figure = plot_network_effects(tests.assign(effect=0.1, low=0.0, high=0.2))
+    is_white = (figure.axes[0].collections[1].get_facecolors() == 1).all(axis=1)
+    assert is_white.tolist() == [False, True, True]
+
+
+@pytest.mark.parametrize(
+    "p_value, gain, expected", [(0.01, 0.02, True), (0.01, -0.02, False), (0.2, 0.02, False)]
+)
+def test_added_value_needs_significance_and_a_gain(p_value, gain, expected):
+    summary = {"p_value": None, "sequential_p_value": p_value, "added_value_p_value": p_value}
+    table = pd.DataFrame({"method": ["combined", "covariates"], "metric": "auc", "lead": [0, gain]})
+    assert is_value_added(summary, table) is expected
+
+
+def test_validation_summary_gives_sensitivity_before_specificity():
+    metrics = pd.DataFrame({"metric": ["sensitivity", "specificity"], "value": [0.9, 0.6]})
+    summary = {"classes": {"control": 5, "case": 5}, "event": None, "n_training": 50, "n_scans": 10}
+    tables = {"metrics": metrics.assign(subset="all"), "internal": metrics}
+    _, value, explanation = next(validation_report._list_key_results(summary, tables))
+    assert value == "90% and 60%" and explanation.startswith("Of the scans of “case” (sensitivity)")

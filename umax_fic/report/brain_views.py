@@ -6,7 +6,7 @@
 __all__ = ['Rectangle', 'Layer', 'MIN_VISIBLE', 'LABEL_HEIGHT', 'PixelImage', 'add_colour_bar', 'find_nonzero_limits',
            'render_slice', 'add_slices', 'get_nilearn_path', 'add_glass_brain', 'get_located_mask']
 
-# %% ../../nbs/report/04_brain_views.ipynb #79b8104a
+# %% ../../nbs/report/04_brain_views.ipynb #edc26104
 import json
 from collections import defaultdict
 from collections.abc import Sequence
@@ -20,7 +20,6 @@ from matplotlib.artist import Artist
 from matplotlib.axes import Axes
 from matplotlib.cm import ScalarMappable
 from matplotlib.figure import Figure
-from matplotlib.lines import Line2D
 from matplotlib.patches import PathPatch
 from matplotlib.path import Path
 from matplotlib.ticker import MaxNLocator
@@ -35,7 +34,7 @@ Rectangle = tuple[float, float, float, float]  # left, bottom, width, height, in
 Layer = tuple[Nifti1Image, ScalarMappable]  # an image, and the colours of its values
 MIN_VISIBLE = 1e-9  # smaller values are transparent
 
-# %% ../../nbs/report/04_brain_views.ipynb #4ea6f538
+# %% ../../nbs/report/04_brain_views.ipynb #afd2615f
 class PixelImage(Artist):
     """8-bit RGB `pixels`, bottom row first, that fill `rectangle` in the units of `transform`."""
 
@@ -77,7 +76,9 @@ def add_colour_bar(figure: Figure, rectangle: Rectangle, scale: ScalarMappable, 
             x = left + width * (value - low) / (high - low)
             points += [(x, bottom), (x, bottom - 0.6 * height), (x, bottom)]
             figure.text(x, bottom - height, f"{value:,g}", ha="center", va="top")
-    figure.add_artist(Line2D(*np.transpose(points), color="black", linewidth=0.6))
+    ax = figure.add_axes(rectangle)  # IPython displays no figure that lacks axes
+    ax.set_axis_off()
+    ax.plot(*np.transpose(points), "k", lw=0.6, transform=figure.transFigure, clip_on=False)
     figure.text(left + width / 2, bottom - 3 * height, label, ha="center", va="top")
 
 # %% ../../nbs/report/04_brain_views.ipynb #5daa7a14

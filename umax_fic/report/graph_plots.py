@@ -25,7 +25,7 @@ from umax_fic.report.style import (
     truncate_name,
 )
 
-# %% ../../nbs/report/21_graph_plots.ipynb #9909266c
+# %% ../../nbs/report/21_graph_plots.ipynb #4aaec631
 @apply_report_style
 def plot_coefficient_matrices(model: Mapping[str, Floats], regions: pd.DataFrame) -> JournalFigure:
     """The `instant` and `lag` coefficients of a `model`, with the names of the `regions`."""
@@ -36,13 +36,13 @@ def plot_coefficient_matrices(model: Mapping[str, Floats], regions: pd.DataFrame
     limit = np.quantile(off_diagonal[off_diagonal > 0], 0.98) if off_diagonal.any() else 1.0
     ticks = np.arange(0, len(regions), -(-len(regions) // 28))
     names = [truncate_name(name, 20) for name in regions["name"].iloc[ticks]]
-    axes = figure.subplots(1, len(matrices), sharey=True)
+    axes = figure.subplots(1, len(matrices))
     timings = ["at the same time", *(f"at lag {lag}" for lag in range(1, len(matrices)))]
     for ax, matrix, timing in zip(axes, matrices, timings, strict=True):
         image = ax.imshow(matrix, cmap=SIGNED, vmin=-limit, vmax=limit, interpolation="nearest")
         ax.set_xticks(ticks, names, rotation=90, size=6)
-        ax.set_yticks(ticks, names, size=6)
-        ax.set_xlabel(f"source, {timing}")
+        ax.set(xlabel=f"source, {timing}", yticks=[])
+    axes[0].set_yticks(ticks, names, size=6)
     axes[0].set_ylabel("target")
     figure.colorbar(image, ax=axes, label="coefficient (SD per SD)", shrink=0.7, extend="both")
     return figure
