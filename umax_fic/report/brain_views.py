@@ -124,7 +124,7 @@ def _label_sides(figure: Figure, left: float, right: float, y: float, **options:
     figure.text(left, y, "L", ha="left", **options)
     figure.text(right, y, "R", ha="right", **options)
 
-# %% ../../nbs/report/04_brain_views.ipynb #ff9d978b
+# %% ../../nbs/report/04_brain_views.ipynb #33a5e0f3
 LABEL_HEIGHT = 0.11  # inches
 
 
@@ -154,14 +154,15 @@ def add_slices(
         )
     box = left, bottom + label_height, width, height - label_height
     figure.add_artist(PixelImage(np.hstack(parts), box, figure.transFigure))
-    centres, style = left + width * centres / span[0], {"size": 6, "va": "bottom"}
+    centres = left + width * centres / span[0]
+    style: dict[str, Any] = {"size": 6, "va": "bottom"}
     for centre, (axis, position) in zip(centres, cuts, strict=True):
         figure.text(centre, bottom, f"{'xyz'[axis]} = {round(position)}", ha="center", **style)
     for index in np.flatnonzero([axis for axis, _ in cuts])[:1]:
         offset = max(0.45 * width * sizes[index, 0] / span[0], 0.3 / figure.get_figwidth())
         _label_sides(figure, centres[index] - offset, centres[index] + offset, bottom, **style)
 
-# %% ../../nbs/report/04_brain_views.ipynb #248364f2
+# %% ../../nbs/report/04_brain_views.ipynb #e87faeef
 _VIEW_AXES = {"x": 0, "l": 0, "r": 0, "y": 1, "z": 2}
 
 
@@ -185,7 +186,7 @@ def _load_outline(axis: int) -> tuple[dict[Any, Path], Floats]:
     name = f"plotting/glass_brain_files/brain_schematics_{view}.json"
     with open(get_nilearn_path(name), encoding="utf-8") as file:
         outline = json.load(file)
-    points, codes = defaultdict(list), defaultdict(list)
+    points, codes = defaultdict[Any, list[Any]](list), defaultdict[Any, list[Any]](list)
     for curve in outline["paths"]:
         style = curve["edgecolor"], curve["linewidth"]
         for segment in curve["items"]:

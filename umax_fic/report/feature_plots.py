@@ -110,7 +110,7 @@ def plot_matrices(maps: Mapping[str, Floats], regions: pd.DataFrame, label: str)
     figure.colorbar(image, ax=axes, label=label, shrink=0.6, aspect=30)
     return figure
 
-# %% ../../nbs/report/12_feature_plots.ipynb #33f9f2ff
+# %% ../../nbs/report/12_feature_plots.ipynb #5055f24b
 @apply_report_style
 def plot_connections(maps: Mapping[str, Floats], coordinates: Floats, label: str) -> JournalFigure:
     """The `MAX_CONNECTIONS` largest entries of each of `maps`, between MNI `coordinates`."""
@@ -126,5 +126,5 @@ def plot_connections(maps: Mapping[str, Floats], coordinates: Floats, label: str
         for axis, ax in enumerate(add_glass_brain(figure, rectangle, "xyz", 0.4, 6).values()):
             points = np.delete(coordinates, axis, axis=1)
             ax.add_collection(LineCollection(list(points[pairs[largest]]), colors=colours, lw=1))
-            ax.scatter(*points.T, s=2, color=GREY, zorder=3)
+            ax.scatter(points[:, 0], points[:, 1], s=2, color=GREY, zorder=3)
     return figure
