@@ -32,7 +32,7 @@ def build_plan(series, table=TABLE, target="group", **options):
 
 
 def list_overrides(plan):
-    return [guess.option for guess in plan.guesses]
+    return [guess.option for guess in plan.spec.guesses]
 
 
 @pytest.mark.parametrize(

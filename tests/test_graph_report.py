@@ -184,7 +184,7 @@ def test_values_of_the_plausible_range_match_cvxpy():
 
 def test_values_of_exported_totals(invented_study):
     subjects = pd.concat([invented_study.subjects] * 3)
-    totals = replace(invented_study, subjects=subjects)._remove_subject_data().subjects
+    totals = replace(invented_study, subjects=subjects)._anonymize_tables().subjects
     assert totals.to_dict("records") == [{"runs": 3, "volumes": 180, "censored": 9, "pairs": 162}]
 
 

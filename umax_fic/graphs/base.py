@@ -7,7 +7,7 @@ __all__ = ['MIN_CENTERING_PAIRS', 'MAX_UNCENTERED_DISTANCE', 'find_region_indice
            'compute_network_weights', 'select_active_volumes', 'select_active_pairs', 'build_networkx_graph',
            'build_lagged_edge_table', 'GraphEstimate', 'NodewiseGraph']
 
-# %% ../../nbs/graphs/01_base.ipynb #d2c64ec4
+# %% ../../nbs/graphs/01_base.ipynb #58e9bc3a
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any, Self
@@ -27,12 +27,12 @@ from umax_fic.graphs.lagged_design import (
     LagPairs,
     build_lag_pairs,
     estimate_effective_n,
-    get_paired_mask,
+    get_paired_indices,
     screen_series,
     to_runs,
 )
 
-# %% ../../nbs/graphs/01_base.ipynb #00639f0f
+# %% ../../nbs/graphs/01_base.ipynb #7cab420f
 def find_region_indices(names: Iterable[Any], regions: Sequence[Any]) -> Ints:
     """The index of each of `names` in `regions`. Raises `InputError` for unknown names."""
     names, indices, errors = list(names), {r: j for j, r in enumerate(regions)}, ErrorCollector()
@@ -65,7 +65,7 @@ def select_active_volumes(volumes: Floats, weights: Floats) -> Bools:
 
 def select_active_pairs(runs: Sequence[Floats], weights: Floats, lag_count: int = 1) -> Bools:
     """`select_active_volumes` for the lag pairs of `runs`, each centred separately."""
-    volumes = [np.nan_to_num(run[get_paired_mask(run, lag_count)]) for run in runs]
+    volumes = [np.nan_to_num(run[get_paired_indices(run, lag_count)]) for run in runs]
     centred = np.vstack([X - X.mean(axis=0) for X in volumes if len(X)])
     return select_active_volumes(centred, weights)
 
@@ -138,7 +138,7 @@ class GraphEstimate:
     lag: Floats
     granger: Bools
 
-# %% ../../nbs/graphs/01_base.ipynb #72be8983
+# %% ../../nbs/graphs/01_base.ipynb #a92f43e8
 class NodewiseGraph(BaseEstimator):
     """A graph in which each region is predicted from its neighbours, now and one volume earlier.
 
@@ -227,7 +227,7 @@ class NodewiseGraph(BaseEstimator):
         check_is_fitted(self)
         observed, predicted = [], []
         for run in to_runs(series, self.regions_)[0]:
-            if len(time := get_paired_mask(run, self.n_lags_)):
+            if len(time := get_paired_indices(run, self.n_lags_)):
                 X = np.where(self._nonconstant_mask, (run - self.center_) / self.scale_, np.nan)
                 observed.append(X[time])
                 predicted.append(self._predict_run(X, time))

@@ -6,7 +6,7 @@
 __all__ = ['compute_regression_coefficients', 'compute_nodewise_coefficients', 'compute_innovation_moments', 'SparseChain',
            'fit_sparse_chain']
 
-# %% ../../nbs/graphs/02_chain_graph.ipynb #cf34d542
+# %% ../../nbs/graphs/02_chain_graph.ipynb #f34232ae
 from dataclasses import dataclass
 
 import numpy as np
@@ -14,10 +14,14 @@ from scipy.special import expit
 
 from ..core.arrays import Bools, Floats
 from .column_blocks import ColumnBlocks, fit_own_lags
-from ..solvers.forward_selection import fit_subsets, run_forward_selection
+from umax_fic.solvers.forward_selection import (
+    fit_subsets,
+    multiply_coefficients,
+    run_forward_selection,
+)
 from ..solvers.gram_lasso import compute_deviance, invert_positive_definite
 
-# %% ../../nbs/graphs/02_chain_graph.ipynb #8ef1a3c9
+# %% ../../nbs/graphs/02_chain_graph.ipynb #c94148e0
 def compute_regression_coefficients(K: Floats) -> Floats:
     """The coefficients of each variable on all the others, from their precision matrix `K`."""
     return np.eye(len(K)) - K / K.diagonal()[:, None]
@@ -25,21 +29,29 @@ def compute_regression_coefficients(K: Floats) -> Floats:
 
 def compute_nodewise_coefficients(B: Floats, gamma: Floats) -> Floats:
     """The nodewise coefficients for innovation regressions `B` and lag matrix `gamma`."""
-    return np.hstack([B, gamma - B @ gamma])
+    return np.hstack([B, gamma - multiply_coefficients(gamma.T, B.T).T])
 
 
 def compute_innovation_moments(gram: Floats, gamma: Floats) -> tuple[Floats, Floats]:
     """The second moment of the innovations under `gamma`, and their products with the past."""
     blocks = ColumnBlocks(len(gamma), gamma.shape[1] // len(gamma))
     now, past = blocks.now, blocks.past
-    products = gram[now, past] - gamma @ gram[past, past]
-    return gram[now, now] - gamma @ gram[past, now] - products @ gamma.T, products
+    products = gram[now, past] - multiply_coefficients(gamma, gram[past, past])
+    moment = gram[now, now] - multiply_coefficients(gamma, gram[past, now])
+    return moment - multiply_coefficients(gamma, products.T).T, products
 
-# %% ../../nbs/graphs/02_chain_graph.ipynb #df3866ef
+# %% ../../nbs/graphs/02_chain_graph.ipynb #b7c076f8
 _MIN_VARIANCE = 1e-6  # of residuals; reached only by duplicated regions
 _PROPOSAL_MARGIN = 4  # a term this far below the threshold of t**2 has probability 0.12
 _LAG_MARGIN, _JOINT_MARGIN = 1.5, 1  # raise the threshold for arrows and for the joint step
 _MAX_TERMS, _PAIRS_PER_TERM = 20, 8  # keep each regression well determined
+
+
+def _compute_probability(t2: Floats, threshold: float, is_proposed: Bools) -> Floats:
+    """The probability of each term with the squared t statistic `t2`; 0 unless `is_proposed`."""
+    probability = np.zeros(t2.shape)
+    probability[is_proposed] = expit((t2[is_proposed] - threshold) / 2)
+    return probability
 
 
 def _estimate_lag_matrix(
@@ -51,14 +63,13 @@ def _estimate_lag_matrix(
     selected = run_forward_selection(past, cross, penalty, max_terms)
     fit = fit_subsets(past, cross, selected)
     t2 = fit.coef**2 / np.where(selected, fit.inflation * noise[:, None], 1.0)
-    probability = selected * expit((t2 - threshold) / 2)
+    probability = _compute_probability(t2, threshold, selected)
     return fit.coef * np.where(is_diagonal, 1.0, probability), probability
 
-# %% ../../nbs/graphs/02_chain_graph.ipynb #c97765c6
+# %% ../../nbs/graphs/02_chain_graph.ipynb #4d8ff2f3
 def _compute_residual_variance(Sigma: Floats, B: Floats) -> Floats:
-    return np.asarray(Sigma.diagonal() + np.sum((B @ Sigma - 2 * Sigma) * B, axis=1)).clip(
-        _MIN_VARIANCE
-    )
+    explained = 2 * np.vecdot(Sigma, B) - np.vecdot(multiply_coefficients(B, Sigma), B)
+    return np.asarray(Sigma.diagonal() - explained).clip(_MIN_VARIANCE)
 
 
 def _build_precision(Sigma: Floats, partial: Floats, variance: Floats) -> Floats:
@@ -79,11 +90,11 @@ def _estimate_precision(
     degrees_of_freedom = np.maximum(n - selected.sum(axis=1) - 2, 1)
     variance = _compute_residual_variance(Sigma, fit.coef) * n / degrees_of_freedom
     t = fit.coef * np.sqrt(n / np.where(selected, fit.inflation * variance[:, None], 1.0))
-    probability = selected * expit((((t + t.T) / 2) ** 2 - threshold) / 2)
+    probability = _compute_probability(((t + t.T) / 2) ** 2, threshold, selected)
     partial = fit.coef / variance[:, None]
     return _build_precision(Sigma, probability * (partial + partial.T) / 2, variance), probability
 
-# %% ../../nbs/graphs/02_chain_graph.ipynb #cf736814
+# %% ../../nbs/graphs/02_chain_graph.ipynb #b7a21658
 def _invert_pair_blocks(Sigma: Floats) -> tuple[Floats, Floats]:
     """The off-diagonal of each 2 x 2 block's inverse, and n times its sampling variance."""
     product = np.outer(Sigma.diagonal(), Sigma.diagonal())
@@ -101,11 +112,11 @@ def _refine_jointly(
         return K
     fitted, variance = _invert_pair_blocks(invert_positive_definite(K))
     entries = K + _invert_pair_blocks(Sigma)[0] - fitted
-    revised = (probability > 0) * expit((n * entries**2 / variance - threshold) / 2)
+    revised = _compute_probability(n * entries**2 / variance, threshold, probability > 0)
     updated = _build_precision(Sigma, -entries * revised, 1 / K.diagonal())
     return updated if compute_ebic(updated, revised) < initial_ebic else K
 
-# %% ../../nbs/graphs/02_chain_graph.ipynb #b688172e
+# %% ../../nbs/graphs/02_chain_graph.ipynb #0829c03f
 @dataclass(frozen=True, repr=False)
 class SparseChain:
     """The innovation precision `K`, lag matrix `gamma`, and its entries of probability > 0.5."""
@@ -130,6 +141,7 @@ def fit_sparse_chain(gram: Floats, n: float, lag_count: int = 1) -> SparseChain:
         K, edge_prob = _estimate_precision(Sigma, variance, n, threshold, max_terms)
         K = _refine_jointly(Sigma, K, edge_prob, n, threshold + _JOINT_MARGIN)
         term_count = np.minimum(edge_prob.sum(axis=1) + lag_prob.sum(axis=1), n / 2)
-        cross = gram[blocks.now, blocks.past] - compute_regression_coefficients(K) @ lag_products
+        shared = multiply_coefficients(compute_regression_coefficients(K), lag_products)
+        cross = gram[blocks.now, blocks.past] - shared
         variance = n / (n - term_count) / K.diagonal()
     return SparseChain(K, gamma, lag_prob > 0.5)

@@ -9,7 +9,7 @@ __all__ = ['CONNECTIVITY_RIDGE', 'DENSITY', 'MEAN_DEGREE_LIMITS', 'MIN_RETEST_SU
            'compute_reliability', 'compute_lagged_correlations', 'get_scan_correlations', 'compute_scan_correlations',
            'estimate_attenuation', 'remove_attenuation', 'remove_noise_dispersion', 'compute_matched_difference']
 
-# %% ../../nbs/graphs/50_connectivity.ipynb #5d32ee2f
+# %% ../../nbs/graphs/50_connectivity.ipynb #caefbf97
 from collections.abc import Sequence
 from dataclasses import dataclass
 
@@ -17,6 +17,7 @@ import networkx as nx
 import numpy as np
 import pandas as pd
 from scipy.sparse import csr_array
+from scipy.sparse.csgraph import shortest_path
 
 from ..core.arrays import Bools, Floats
 from .column_blocks import ColumnBlocks
@@ -37,7 +38,7 @@ def compute_connectivity(runs: Sequence[Floats]) -> Floats:
     scale = np.sqrt(precision.diagonal() * correlation.diagonal())
     return np.asarray(-precision / np.outer(scale, scale))[np.triu_indices(len(scale), 1)]
 
-# %% ../../nbs/graphs/50_connectivity.ipynb #e62043d8
+# %% ../../nbs/graphs/50_connectivity.ipynb #92f20f5f
 DENSITY, MEAN_DEGREE_LIMITS = 0.1, (2, 20)  # the upper limit bounds the time for large atlases
 
 
@@ -49,8 +50,9 @@ def compute_graph_metrics(connectivity: Floats, region_count: int) -> dict[str, 
     edge_count = int(np.clip(DENSITY * (len(graph) - 1), *MEAN_DEGREE_LIMITS) * len(graph) / 2)
     graph.add_edges_from(pairs[np.argsort(-connectivity[is_observed])[:edge_count]].tolist())
     communities = nx.community.louvain_communities(graph, seed=0)
+    distances = shortest_path(nx.to_scipy_sparse_array(graph), unweighted=True)  # in C
     return {
-        "global_efficiency": nx.global_efficiency(graph),
+        "global_efficiency": float(np.mean(1 / distances[~np.eye(len(graph), dtype=bool)])),
         "clustering": nx.average_clustering(graph),
         "modularity": nx.community.modularity(graph, communities),
     }

@@ -6,7 +6,7 @@
 __all__ = ['Runs', 'FIC_GRAPH', 'NO_EDGES', 'DENSE_ESTIMATE', 'TRAINING_SHARE', 'MIN_TEST_PAIRS', 'MAX_BASELINE_REGIONS',
            'split_runs', 'AR1Baseline', 'build_comparison_graphs', 'count_edges', 'compare_graphs']
 
-# %% ../../nbs/graphs/40_evaluation.ipynb #90092851
+# %% ../../nbs/graphs/40_evaluation.ipynb #3db2a547
 from collections.abc import Iterator, Mapping
 from functools import partial
 from typing import Any
@@ -30,7 +30,7 @@ from .baselines import build_baseline_graphs
 from .column_blocks import fit_own_lags
 from .fic_graph import FICGraph
 from .lag_order import select_lag_count
-from .lagged_design import MIN_PAIRS, LagPairs, build_lag_pairs, get_paired_mask
+from .lagged_design import MIN_PAIRS, LagPairs, build_lag_pairs, get_paired_indices
 from .multi_subject import build_pooled_pairs, fit_group
 
 Runs = list[pd.DataFrame]
@@ -39,7 +39,7 @@ DENSE_ESTIMATE = "FIC dense estimate"
 TRAINING_SHARE = 0.75
 MIN_TEST_PAIRS = 5  # one for each block of the standard error
 
-# %% ../../nbs/graphs/40_evaluation.ipynb #b3c171dc
+# %% ../../nbs/graphs/40_evaluation.ipynb #c5792a17
 def split_runs(runs: Runs) -> tuple[Runs, Runs]:
     """The first three quarters and the rest of one subject's `runs`, standardised by the former."""
     train: Runs = []
@@ -61,7 +61,7 @@ def split_runs(runs: Runs) -> tuple[Runs, Runs]:
 
 def _has_enough_pairs(train: Runs, test: Runs, lag_count: int) -> bool:
     counts = [
-        sum(len(get_paired_mask(run.to_numpy(), lag_count)) for run in part)
+        sum(len(get_paired_indices(run.to_numpy(), lag_count)) for run in part)
         for part in (train, test)
     ]
     return counts[0] >= MIN_PAIRS and counts[1] >= MIN_TEST_PAIRS
@@ -98,11 +98,11 @@ def _fit_graph(name: str, graph: NodewiseGraph, runs: Runs, lag_count: int) -> N
     except (ConvergenceError, InputError) as error:
         return f"left out: {error}"
 
-# %% ../../nbs/graphs/40_evaluation.ipynb #f2bb77ea
+# %% ../../nbs/graphs/40_evaluation.ipynb #32ba1dd4
 def _compute_errors(graph: NodewiseGraph, test: Runs, focus: Any) -> tuple[Floats, Floats]:
     """The error at each held-out volume where the focus is active, and at all of them."""
     runs = [run.to_numpy() for run in test]
-    observed = np.vstack([run[get_paired_mask(run, graph.n_lags_)] for run in runs])
+    observed = np.vstack([run[get_paired_indices(run, graph.n_lags_)] for run in runs])
     errors = np.nanmean((observed - graph._predict_unchecked(test)) ** 2, axis=1)
     if focus is None:
         return errors, errors

@@ -4,7 +4,7 @@
 
 # %% auto #0
 __all__ = ['FOLD_COUNT', 'MIN_PAIRS', 'MIN_POOLED_PAIRS', 'MAX_MISSING_VOLUMES', 'MAX_AUTOCORRELATION_LAG',
-           'MIN_UNFILTERED_EFFICIENCY', 'is_time_index', 'expand_time_index', 'to_runs', 'get_paired_mask',
+           'MIN_UNFILTERED_EFFICIENCY', 'is_time_index', 'expand_time_index', 'to_runs', 'get_paired_indices',
            'align_conditions', 'screen_series', 'LagPairs', 'compute_sort_key', 'stack_centred_rows', 'build_lag_pairs',
            'split_contiguous_blocks', 'estimate_effective_n']
 
@@ -85,7 +85,7 @@ def _split_by_index(source: str, values: Floats, index: pd.Index) -> list[Floats
         return list(np.split(*expand_time_index(source, values, times)))
     return [values]
 
-# %% ../../nbs/graphs/00_lagged_design.ipynb #f0bab39e
+# %% ../../nbs/graphs/00_lagged_design.ipynb #e50e2dd4
 def to_runs(series: Any, regions: Sequence[Any] | None = None) -> tuple[list[Floats], list[Any]]:
     """The validated runs (volumes x regions) of `series`, and their column order, `regions`."""
     series = series.runs if isinstance(series, TaskSeries) else series
@@ -115,7 +115,7 @@ def _get_retained_mask(run: Floats) -> Bools:
     return np.asarray(~np.isnan(run).all(axis=1))
 
 
-def get_paired_mask(run: Floats, lag_count: int = 1) -> Ints:
+def get_paired_indices(run: Floats, lag_count: int = 1) -> Ints:
     """The indices of the retained volumes of `run` that follow `lag_count` retained volumes."""
     retained = np.flatnonzero(_get_retained_mask(run))
     later = retained[lag_count:]
@@ -220,7 +220,7 @@ class LagPairs:
     def __repr__(self) -> str:
         return f"LagPairs({len(self.Z)} pairs of {self.nonconstant_mask.sum()} regions)"
 
-# %% ../../nbs/graphs/00_lagged_design.ipynb #52464487
+# %% ../../nbs/graphs/00_lagged_design.ipynb #802757c3
 def compute_sort_key(now: Floats, before: Floats) -> tuple[int, float]:
     """A key that sorts runs or subjects by their centred lag pairs, `now` and `before`."""
     power = np.sum(now**2 + before**2, axis=0)
@@ -240,7 +240,7 @@ def _centre_run(run: Floats) -> tuple[Floats, Floats, Ints]:
 def _pair_runs(
     runs: list[Floats], regions: list[Any], lag_count: int, min_pair_count: int
 ) -> tuple[LagPairs, list[int]]:
-    centred = [(run, *_centre_run(run), get_paired_mask(run, lag_count)) for run in runs]
+    centred = [(run, *_centre_run(run), get_paired_indices(run, lag_count)) for run in runs]
     keys = [compute_sort_key(part[rows], part[rows - 1]) for _, part, _, _, rows in centred]
     order = sorted(range(len(runs)), key=keys.__getitem__)
     runs, parts, means, counts, paired_rows = map(
@@ -270,7 +270,7 @@ def _pair_runs(
     volumes, weights = X[np.concatenate(retained)], weights[weights.any(axis=1)]
     return LagPairs(Z, time, volumes, regions, mask, center, scale, weights), order
 
-# %% ../../nbs/graphs/00_lagged_design.ipynb #9061941b
+# %% ../../nbs/graphs/00_lagged_design.ipynb #2ebaabc7
 def stack_centred_rows(tables: Sequence[Floats], rows: Sequence[Any]) -> Floats:
     """The `rows` of each of `tables`, centred by table and stacked."""
     parts = [table[index] for table, index in zip(tables, rows, strict=True)]
@@ -282,7 +282,7 @@ def _remove_inputs(pairs: LagPairs, series: TaskSeries, order: list[int]) -> Lag
     aligned = align_conditions(series)
     conditions = [aligned[k] for k in order]
     columns = [shift_inputs(values, blocks.lag_count) for values in conditions]
-    paired = [get_paired_mask(runs[k], blocks.lag_count) for k in order]
+    paired = [get_paired_indices(runs[k], blocks.lag_count) for k in order]
     retained, residuals = [np.flatnonzero(_get_retained_mask(runs[k])) for k in order], []
     parts: list[tuple[Floats, Sequence[Any]]] = [(pairs.volumes, retained), (pairs.Z, paired)]
     for values, rows in parts:

@@ -6,16 +6,16 @@
 __all__ = ['MIN_WINDOW_LENGTH', 'MIN_WINDOW_PAIRS', 'correlate_columns', 'compute_subject_correlations', 'count_subjects',
            'select_shared_regions']
 
-# %% ../../nbs/graphs/12_moments.ipynb #4d3f5577
+# %% ../../nbs/graphs/12_moments.ipynb #0a97d426
 from collections.abc import Iterator, Sequence
 
 import numpy as np
 
 from ..core.arrays import Bools, Floats
 from .column_blocks import ColumnBlocks
-from .lagged_design import get_paired_mask
+from .lagged_design import get_paired_indices
 
-# %% ../../nbs/graphs/12_moments.ipynb #7327bf57
+# %% ../../nbs/graphs/12_moments.ipynb #956ff274
 MIN_WINDOW_LENGTH, MIN_WINDOW_PAIRS = 20, 6
 
 
@@ -28,7 +28,7 @@ def correlate_columns(Z: Floats) -> Floats:
 
 def _iterate_windows(run: Floats, window_length: int, lag_count: int) -> Iterator[Floats]:
     """The lag pairs of evenly spaced, possibly overlapping windows that cover `run`."""
-    if not len(time := get_paired_mask(run, lag_count)):
+    if not len(time := get_paired_indices(run, lag_count)):
         return
     span = time[-1] + 1 - time[0]
     offsets = np.linspace(0, max(span - window_length, 0), -(-span // window_length)).round()
@@ -53,7 +53,7 @@ def _average_windows(runs: Sequence[Floats], window_length: int, lag_count: int)
 def _join_short_runs(runs: Sequence[Floats]) -> list[Floats]:
     gap, short = np.full((1, runs[0].shape[1]), np.nan), []
     for run in runs:
-        if len(run) < MIN_WINDOW_LENGTH and len(get_paired_mask(run)):
+        if len(run) < MIN_WINDOW_LENGTH and len(get_paired_indices(run)):
             short += [run - run[~np.isnan(run).all(axis=1)].mean(axis=0), gap]
     return [run for run in runs if len(run) >= MIN_WINDOW_LENGTH] + [np.vstack([*short, gap])]
 
@@ -63,7 +63,9 @@ def compute_subject_correlations(
 ) -> list[Floats]:
     """The correlations of the lag pairs in each subject's runs; NaN for empty regions."""
     subjects = [_join_short_runs(runs) for runs in subjects]
-    spans = [max(np.ptp(t) + 1 for t in map(get_paired_mask, runs) if len(t)) for runs in subjects]
+    spans = [
+        max(np.ptp(t) + 1 for t in map(get_paired_indices, runs) if len(t)) for runs in subjects
+    ]
     window_length = max(min(spans), MIN_WINDOW_LENGTH)
     return [_average_windows(runs, window_length, lag_count) for runs in subjects]
 

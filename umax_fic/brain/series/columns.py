@@ -27,7 +27,7 @@ from ...graphs.lagged_design import MIN_PAIRS
 from ...io.spec import Guess
 from ...io.tables import find_column, normalise_label, normalise_name
 
-# %% ../../../nbs/brain/series/13_columns.ipynb #b45aa47c
+# %% ../../../nbs/brain/series/13_columns.ipynb #01601f49
 ROLES = ("subject", "visit", "run", "time", "day", "beep")  # each has the option `<role>_column`
 _NAME_SECTIONS = {  # of the names file, by role; the last three have no option
     "subject": ("id", "person", "series_subject"),
@@ -62,7 +62,7 @@ class ColumnRoles:
         """The columns that together identify a run."""
         return [name for name in (self.subject, self.visit, *self.runs) if name is not None]
 
-    def assign(self, role: str, name: str) -> "ColumnRoles":
+    def assign_role(self, role: str, name: str) -> "ColumnRoles":
         """These roles, with the signal `name` moved to `role`: one of `ROLES`, or "ignored"."""
         signals = tuple(signal for signal in self.signals if signal != name)
         if role == "run":
@@ -145,7 +145,7 @@ def _is_daily(table: SeriesTable, roles: ColumnRoles, name: str) -> bool:
     stretches = ((days != days.shift()) | (keys != keys.shift()).any(axis=1)).cumsum()
     return bool(days.nunique() > 1 and stretches.value_counts().median() <= MAX_PROMPTS_PER_DAY)
 
-# %% ../../../nbs/brain/series/13_columns.ipynb #eeccdd30
+# %% ../../../nbs/brain/series/13_columns.ipynb #9e7a9449
 MIN_PROMPT_INTERVAL = pd.Timedelta(minutes=5)
 
 
@@ -160,7 +160,7 @@ def _assign_by_name(
     for name in candidates:
         is_proposed = name in roles.signals and (key or role) in propose_roles(name)
         if is_proposed and is_confirmed(name):
-            roles = roles.assign(role, name)
+            roles = roles.assign_role(role, name)
     return roles
 
 
@@ -186,7 +186,7 @@ def _assign_diary_roles(
         if name in roles.signals and (is_named or table.cells[name].dtype.kind == "M"):
             times = parse_datetimes(table, name)
             if times is not None and (times != times.dt.normalize())[times.notna()].any():
-                roles = roles.assign("time", name)
+                roles = roles.assign_role("time", name)
     roles = _assign_by_name(roles, "day", candidates, is_day)
     roles = _assign_by_name(roles, "beep", candidates, lambda name: _is_whole(table, name))
     is_diary = roles.day is not None or roles.beep is not None
@@ -213,7 +213,7 @@ def _assign_named_roles(
         return is_long and is_run_label(name) and not (is_time and _is_cyclic(table, name))
 
     if roles.subject is None and (name := _find_subject_column(table, candidates)):
-        roles = roles.assign("subject", name)
+        roles = roles.assign_role("subject", name)
     roles = _assign_diary_roles(table, roles, candidates)
     if roles.visit is None:
         visits = [name for name in candidates if "visit" in propose_roles(name)]
@@ -274,7 +274,7 @@ def _find_labels(table: SeriesTable, roles: ColumnRoles, candidates: list[str]) 
 
     return [name for name in candidates if is_label[name] or table.is_text(name) or is_code(name)]
 
-# %% ../../../nbs/brain/series/13_columns.ipynb #e09a4895
+# %% ../../../nbs/brain/series/13_columns.ipynb #abf93a77
 def _assign_stretches(
     table: SeriesTable, roles: ColumnRoles, candidates: list[str], is_one_subject: bool
 ) -> ColumnRoles:
@@ -289,12 +289,12 @@ def _assign_stretches(
             if not is_subject_known:
                 raise InputError(
                     f"{table.source}: column '{name}' may label subjects or runs. Name it in "
-                    "`subject_column` or `run_column`."
+                    f"`subject_column` or `run_column`, or ignore it with `select='!{name}'`."
                 )
-            roles = roles.assign("run", name)
+            roles = roles.assign_role("run", name)
     return roles
 
-# %% ../../../nbs/brain/series/13_columns.ipynb #6e2c3403
+# %% ../../../nbs/brain/series/13_columns.ipynb #af8d7658
 def _assign_counters(table: SeriesTable, roles: ColumnRoles, candidates: list[str]) -> ColumnRoles:
     steps, has_time = _compute_steps(table, roles), roles.time is not None
     is_counter = pd.Series(find_counters(steps.to_numpy()), steps.columns)
@@ -307,9 +307,9 @@ def _assign_counters(table: SeriesTable, roles: ColumnRoles, candidates: list[st
             is_cyclic = (changes < 0).mean() > 1 / MIN_PAIRS and _is_whole(table, name)
             role = "beep" if is_cyclic and not has_time else "time"
             is_ordering = is_time and (changes != 0).mean() > MIN_RISE_SHARE
-            roles = roles.assign(role if is_ordering else "ignored", name)
+            roles = roles.assign_role(role if is_ordering else "ignored", name)
         elif "row_index" in proposed and _is_whole(table, name) and table.numbers[name].is_unique:
-            roles = roles.assign("ignored", name)  # of rows that were shuffled
+            roles = roles.assign_role("ignored", name)  # of rows that were shuffled
     if roles.beep is not None and roles.day is None:
         is_restart = table.numbers[roles.beep].diff() <= 0
         for name in roles.ignored:
@@ -319,14 +319,14 @@ def _assign_counters(table: SeriesTable, roles: ColumnRoles, candidates: list[st
                 return replace(roles, day=name, ignored=others, is_diary=True)
     return replace(roles, is_diary=roles.is_diary or roles.beep is not None)
 
-# %% ../../../nbs/brain/series/13_columns.ipynb #4d5d8e57
+# %% ../../../nbs/brain/series/13_columns.ipynb #63e1896c
 def resolve_columns(
     table: SeriesTable, options: SeriesOptions, is_one_subject: bool = False
 ) -> ColumnRoles:
     """The roles of the columns of `table`. `is_one_subject` if its name or key says whose it is."""
     roles = ColumnRoles(tuple(table.cells.columns))
     for role, name in list_stated_columns(options):
-        roles = roles.assign(role, find_column(table.cells, name))
+        roles = roles.assign_role(role, find_column(table.cells, name))
     terms = to_term_list(options.select) + list_event_columns(options)
     selected = set(map(normalise_label, terms))
 
@@ -334,9 +334,10 @@ def resolve_columns(
         return [name for name in roles.signals if normalise_label(name) not in selected]
 
     roles = _assign_named_roles(table, roles, list_candidates())
-    roles = _assign_stretches(table, roles, list_candidates(), is_one_subject)
+    stretches = [name for name in list_candidates() if normalise_label(f"!{name}") not in selected]
+    roles = _assign_stretches(table, roles, stretches, is_one_subject)
     for name in _find_labels(table, roles, list_candidates()):
-        roles = roles.assign("ignored", name)
+        roles = roles.assign_role("ignored", name)
     return _assign_counters(table, roles, list_candidates())
 
 

@@ -6,7 +6,7 @@
 __all__ = ['read_volume_table', 'find_outlier_volumes', 'read_flags', 'censor_volumes', 'apply_censor', 'select_confounds',
            'remove_confounds']
 
-# %% ../../../nbs/brain/series/05_denoising.ipynb #332c0427
+# %% ../../../nbs/brain/series/05_denoising.ipynb #9af468ab
 import re
 from fnmatch import fnmatchcase
 from pathlib import Path
@@ -16,8 +16,7 @@ import numpy as np
 import pandas as pd
 
 from .matlab import read_conn_flags
-from .matrix import VOLUMES_BY_REGIONS
-from .scan import get_retained_mask
+from .scan import VOLUMES_BY_REGIONS, get_retained_mask
 from .text import read_text_series
 from ..series_options import SeriesOptions
 from ...core.arrays import Bools, Floats

@@ -6,7 +6,7 @@
 __all__ = ['DAY_START', 'MAX_REPEATED_SHARE', 'MAX_GAP_LENGTH', 'SCREEN_ROW_COUNT', 'compute_schedule', 'build_diary_scan',
            'open_table', 'move_index_to_columns']
 
-# %% ../../../nbs/brain/series/08_long_table.ipynb #e214b2bd
+# %% ../../../nbs/brain/series/08_long_table.ipynb #089f0bee
 from dataclasses import replace
 from functools import partial
 
@@ -24,8 +24,7 @@ from umax_fic.brain.series.columns import (
     propose_roles,
     resolve_columns,
 )
-from .matrix import name_scan
-from .scan import OpenedSource, Scan
+from .scan import OpenedSource, Scan, name_scan
 from ..series_options import SeriesOptions
 from ...core.arrays import Floats
 from ...core.errors import InputError, format_truncated_list
@@ -174,7 +173,7 @@ def _build_timed_scan(source: str, values: pd.DataFrame, times: pd.Series) -> Sc
     )
     return Scan(expanded, starts=tuple(starts))
 
-# %% ../../../nbs/brain/series/08_long_table.ipynb #a7408b1e
+# %% ../../../nbs/brain/series/08_long_table.ipynb #a0e4864c
 def _read_timing(table: SeriesTable, roles: ColumnRoles, runs: pd.Series) -> pd.DataFrame:
     """What orders the rows: a diary's schedule, a column of times, or no column."""
     if roles.is_diary:
@@ -225,11 +224,12 @@ def _build_subject_scan(
         is_diary=roles.is_diary,
         night_count=sum(part.night_count for part in parts),
         notes=tuple(notes),
+        other_columns=tuple(table.cells.columns.difference(roles.signals)),
         column_errors=table.column_errors,
         column_notes=table.column_notes,
     )
 
-# %% ../../../nbs/brain/series/08_long_table.ipynb #6aa5af72
+# %% ../../../nbs/brain/series/08_long_table.ipynb #23ecce69
 SCREEN_ROW_COUNT = 30  # a counter or a label shows in so many rows
 
 
@@ -253,6 +253,7 @@ def open_table(
 ) -> OpenedSource:
     """The subjects in `frame`, which is indexed by line number and has text as column names."""
     if _has_only_signals(frame, options):
+        check_series_size(source, *frame.shape)
         return OpenedSource.from_scan(name_scan(source, frame.to_numpy(float), list(frame.columns)))
     table = parse_cells(source, _pivot_regions(source, frame, options))
     roles = resolve_columns(table, options, is_one_subject)

@@ -69,7 +69,7 @@ def read_regions(source: TableSource) -> pd.DataFrame:
         raise InputError(f"{source} has a missing or repeated name ({listed}). Rename the region.")
     return regions.reset_index(drop=True)
 
-# %% ../../../nbs/brain/series/06_region_names.ipynb #83140498
+# %% ../../../nbs/brain/series/06_region_names.ipynb #090aba2d
 def name_columns(source: str, scan: Scan, table: pd.DataFrame | None) -> pd.DataFrame:
     """The values of the `scan` from `source` under their names, by a regions `table` if needed."""
     frame, codes = pd.DataFrame(scan.values, copy=False), scan.codes
@@ -91,7 +91,7 @@ def name_columns(source: str, scan: Scan, table: pd.DataFrame | None) -> pd.Data
         raise InputError(
             f"{source} has {frame.shape[1]} regions without names, and the table lists "
             f"{len(table)}. Give one row for each column, in order, or the atlas image that the "
-            "series came from."
+            f"series came from. If each of its {len(frame)} rows is a region, set `orientation`."
         )
     names = dict(zip(table["code"], table["name"], strict=True))
     frame = frame.set_axis(list(map(int, numbers)), axis=1)

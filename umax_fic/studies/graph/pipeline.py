@@ -27,7 +27,7 @@ from .narrative import GraphSummary
 from .plan import GraphPlan, StudyData, build_study_data, plan_graph_study
 from .result import EXCLUDED, NO_SERIES, GraphStudy
 
-# %% ../../../nbs/studies/graph/07_pipeline.ipynb #0fe5cba5
+# %% ../../../nbs/studies/graph/07_pipeline.ipynb #1acbf903
 def _summarise_groups(
     config: GraphConfig, design: StudyDesign, edges: pd.DataFrame
 ) -> dict[str, Any] | None:
@@ -59,6 +59,7 @@ def _summarise_data(plan: GraphPlan, data: StudyData) -> dict[str, Any]:
         "focus": list(plan.focus.regions) if plan.focus else [],
         "focus_label": plan.focus_label,
         "design": plan.design.summary,
+        "input_spec": plan.spec.to_dict(),
         "truth": None,
         "tr": repetition_times.pop() if len(repetition_times) == 1 else None,
         "confounds": plan.confounds,
@@ -87,7 +88,7 @@ def _build_model_arrays(graph: FICGraph) -> dict[str, Floats]:
     model = {"instant": instant, "lag": lag, "center": graph.center_, "scale": graph.scale_}
     return model | {"center_runs": np.array(True), "dense": graph.dense_coef_}
 
-# %% ../../../nbs/studies/graph/07_pipeline.ipynb #46f7b75b
+# %% ../../../nbs/studies/graph/07_pipeline.ipynb #83dfc42c
 @accept_config_fields(GraphConfig)
 def graph_study(config: GraphConfig) -> GraphStudy:
     plan = plan_graph_study(config)
@@ -129,16 +130,16 @@ def graph_study(config: GraphConfig) -> GraphStudy:
         directed_edge_tests=tests.directed_edge_tests,
         task_effects=task_effects,
         connection=connection,
-        guesses=pd.DataFrame(list(map(vars, plan.guesses))),
+        guesses=pd.DataFrame(list(map(vars, plan.spec.guesses))),
         **vars(scan_stages.measure_scans(config, data)),
     )
 
-# %% ../../../nbs/studies/graph/07_pipeline.ipynb #3f1d7503
+# %% ../../../nbs/studies/graph/07_pipeline.ipynb #4d867a99
 MAX_TRIAL_REGIONS, WARM_UP_REGIONS = 100, 4
 RESAMPLE_FITS = 0.5  # a resample reuses the pilot's tuning, which is half of a fit
 SUBJECT_FITS = 4  # its own graph, two in the comparison, and its connectivity and tests
 
-# %% ../../../nbs/studies/graph/07_pipeline.ipynb #02f7f2fd
+
 def estimate_graph_seconds(config: GraphConfig, plan: GraphPlan) -> float:
     """The work of the study of `config` and `plan` on one core, from a trial on one subject."""
     first, graph = plan.series[0], FICGraph(n_lags=config.n_lags, n_factors=config.n_factors)

@@ -5,24 +5,25 @@
 # %% auto #0
 __all__ = ['NO_SERIES', 'NOT_TESTED', 'EXCLUDED', 'GraphStudy']
 
-# %% ../../../nbs/studies/graph/08_result.ipynb #ab8fe416
-import os
+# %% ../../../nbs/studies/graph/08_result.ipynb #0a480433
 import re
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from pathlib import Path
 from typing import Any, Self
 
 import networkx as nx
 import numpy as np
 import pandas as pd
 
-from ...brain.series import read_series
+from ...brain.series import read_series_cohort
+from ...brain.series_options import GraphSeriesOptions
 from ...core.arrays import Floats, Ints
 from ...core.errors import InputError, format_truncated_list
 from ...graphs.base import MIN_CENTERING_PAIRS, NodewiseGraph, build_networkx_graph
-from ...graphs.lagged_design import MIN_PAIRS, get_paired_mask, to_runs
+from ...graphs.lagged_design import MIN_PAIRS, get_paired_indices, to_runs
 from ...io.result_store import SavedResult
+from ...io.spec import InputSpec
+from ...io.tables import normalise_label
 from .disclosure import remove_small_statistics
 from umax_fic.studies.graph.narrative import (
     GraphSummary,
@@ -63,38 +64,54 @@ class _TrainingMeanGraph(NodewiseGraph):
         Z = np.nan_to_num(X - shift)
         return np.asarray(shift + Z[time] @ self.instant_.T + Z[time - 1] @ self.lag_.T)
 
-# %% ../../../nbs/studies/graph/08_result.ipynb #480380a8
+# %% ../../../nbs/studies/graph/08_result.ipynb #6ee8fb53
 _COLUMN_OPTIONS = tuple(f"{name}_column" for name in "subject visit run time day beep".split())
 
 
-def _select_regions(run: pd.DataFrame, names: list[str]) -> pd.DataFrame:
+def _select_regions(run: pd.DataFrame, names: list[str], empty: Sequence[str]) -> pd.DataFrame:
+    """The columns `names` of `run`, which may lack those in `empty`; case is ignored."""
     columns = list(map(str, run))
     is_numbered = columns in ([str(k + first) for k in range(len(names))] for first in (0, 1))
-    run = run.set_axis(names if is_numbered and set(columns) != set(names) else columns, axis=1)
-    if missing := [name for name in names if name not in run]:
+    if is_numbered and set(columns) != set(names):
+        return run.set_axis(names, axis=1)
+    spelling = {normalise_label(name): name for name in set(names) - set(columns)}
+    run = run.set_axis([spelling.pop(normalise_label(name), name) for name in columns], axis=1)
+    if missing := [name for name in names if name not in run and name not in empty]:
         raise InputError(
             f"`series` lacks the graph's regions {format_truncated_list(missing, 4)}. Read it with "
             "the same atlas and labels as the study's series."
         )
-    return run[names]
+    return run.reindex(columns=names)
+
+
+def _restore_spec(summary: GraphSummary, names: list[str]) -> InputSpec:
+    """The specification of the study's series. Formats 1 and 2 saved only its regions."""
+    if "input_spec" in summary:
+        return InputSpec.from_dict(summary["input_spec"])
+    return InputSpec(features={"series": {"columns": names, "regions": names}})
 
 
 def _read_new_runs(
-    series: Any, names: list[str], columns: Mapping[str, str], options: Any
+    series: Any, graph: NodewiseGraph, spec: InputSpec, options: dict[str, Any]
 ) -> dict[str, list[pd.DataFrame]]:
-    """Each subject's checked runs, with the columns `names`.
-
-    `options` are for `read_series`, and so are the study's index `columns`, which they override.
-    """
+    """Each subject's checked runs with the regions of `graph`; `options` override its `spec`."""
+    names = graph.regions_
     is_matrix = isinstance(series, pd.DataFrame | np.ndarray) and series.shape[1:] == (len(names),)
     is_matrix |= isinstance(series, pd.DataFrame) and len(series) <= MIN_PAIRS
     if is_matrix and not options:
-        frame = _select_regions(pd.DataFrame(series), names)
+        frame = _select_regions(pd.DataFrame(series), names, graph.empty_)
         runs, options = to_runs(frame)[0], {"orientation": "volumes-by-regions"}
-        if sum(len(get_paired_mask(run)) for run in runs) < MIN_PAIRS:
+        if sum(len(get_paired_indices(run)) for run in runs) < MIN_PAIRS:
             return {"": [frame]}
-    subjects = read_series(series, **(options if is_matrix else {**columns, **options}))
-    return {each.subject: [_select_regions(run, names) for run in each.runs] for each in subjects}
+        series, spec = frame, replace(spec, options={})
+    callback = options.pop("tick", None)
+    cohort = read_series_cohort(series, GraphSeriesOptions(**options), callback, spec)
+    cohort.check_exclusions()
+    cohort.emit_warnings()
+    return {
+        item.subject: [_select_regions(run, names, graph.empty_) for run in item.runs]
+        for item in cohort.subjects
+    }
 
 # %% ../../../nbs/studies/graph/08_result.ipynb #e2100730
 def _transpose_connectivity(connectivity: pd.DataFrame) -> pd.DataFrame:
@@ -146,7 +163,7 @@ def _restore_graph(
     graph.center_, graph.scale_ = model["center"], model["scale"]
     return graph
 
-# %% ../../../nbs/studies/graph/08_result.ipynb #c4fd6838
+# %% ../../../nbs/studies/graph/08_result.ipynb #becf6418
 @dataclass(frozen=True, repr=False, eq=False)
 class _GraphData(GraphPlots):
     """The fields of a `GraphStudy`, and the graph that they define."""
@@ -205,17 +222,17 @@ class _GraphData(GraphPlots):
             A row per lag pair and a column per region.
         """
         graph = _restore_graph(self.model, self.regions, dense)
-        parameters = self.summary.get("parameters", {})
-        columns = {name: parameters[name] for name in _COLUMN_OPTIONS if parameters.get(name)}
-        subjects = _read_new_runs(series, graph.regions_, columns, reading)
+        spec = _restore_spec(self.summary, graph.regions_)
+        subjects = _read_new_runs(series, graph, spec, reading)
         frames: Any = {subject: graph.predict(runs) for subject, runs in subjects.items()}
         return pd.concat(frames, names=["subject"]) if len(frames) > 1 else frames.popitem()[1]
 
-# %% ../../../nbs/studies/graph/08_result.ipynb #065ad2b1
+# %% ../../../nbs/studies/graph/08_result.ipynb #e081070a
 class _GraphFiles(_GraphData):
     """Conversion of a `GraphStudy` to and from files."""
 
-    def _remove_subject_data(self) -> Self:
+    def _anonymize_tables(self) -> Self:
+        """The study as its report shows it: with totals instead of rows about subjects."""
         summary, dropped = _anonymize_summary(self.summary), _anonymize_dropped(self.dropped)
         totals = self.subjects[["runs", "volumes", "censored", "pairs"]].sum().to_frame().T
         empty: Any = dict.fromkeys(
@@ -223,19 +240,11 @@ class _GraphFiles(_GraphData):
         )
         return replace(self, summary=summary, subjects=totals, dropped=dropped, **empty)
 
-    def export_model(
-        self, output_directory: str | os.PathLike[str], overwrite: bool = False
-    ) -> Path:
-        """As `save`, without paths or any statistic of fewer than ten people: for another lab.
-
-        Returns
-        -------
-        Path
-            The directory's absolute path.
-        """
+    def _remove_subject_data(self) -> Self:
+        """The study as it is exported: also without any statistic of fewer than ten people."""
         tables = self._tables | {"connectivity": self.connectivity}
         public = replace(self, **remove_small_statistics(self.summary, tables, self.model))
-        return super(_GraphFiles, public).export_model(output_directory, overwrite)
+        return public._anonymize_tables()
 
     def to_files(self) -> dict[str, Any]:
         files: dict[str, Any] = {"summary.json": self.summary, "model.npz": self.model}
@@ -255,7 +264,7 @@ class _GraphFiles(_GraphData):
             )
         return cls(summary=saved["summary.json"], model=saved["model.npz"], **tables)
 
-# %% ../../../nbs/studies/graph/08_result.ipynb #49346095
+# %% ../../../nbs/studies/graph/08_result.ipynb #4decccb4
 @dataclass(frozen=True, repr=False, eq=False)
 class GraphStudy(_GraphFiles):
     """A graph, pooled if there are several subjects, with the evidence for it.
@@ -333,5 +342,5 @@ class GraphStudy(_GraphFiles):
         return f"GraphStudy({size}, {self.summary['n_subjects']} subject(s))"
 
     def _render_report(self, figures: Mapping[str, Any]) -> str:
-        public = self._remove_subject_data()
+        public = self._anonymize_tables()
         return render_graph_report(public.summary, public._tables, figures)

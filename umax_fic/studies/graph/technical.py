@@ -6,7 +6,7 @@
 __all__ = ['ASSOCIATION_LEVEL', 'MIN_LENGTH_RATIO', 'CUT_QUANTILE', 'measure_scans', 'select_pair_limit',
            'add_censoring_covariate', 'cut_series']
 
-# %% ../../../nbs/studies/graph/04_technical.ipynb #23df6a35
+# %% ../../../nbs/studies/graph/04_technical.ipynb #9a912364
 from collections.abc import Sequence
 from dataclasses import replace
 
@@ -17,7 +17,7 @@ from ...brain.series import Series
 from ...brain.series.scan import count_lag_pairs, get_retained_mask
 from ...core.arrays import Floats
 from ...graphs.designs import RANK_TOLERANCE, Design
-from ...graphs.lagged_design import get_paired_mask
+from ...graphs.lagged_design import get_paired_indices
 
 # %% ../../../nbs/studies/graph/04_technical.ipynb #c7e13878
 ASSOCIATION_LEVEL = 0.05
@@ -67,14 +67,14 @@ def add_censoring_covariate(design: Design, shares: Floats) -> Design | None:
         return None
     return replace(design, nuisance=np.column_stack([design.nuisance, stats.zscore(shares)]))
 
-# %% ../../../nbs/studies/graph/04_technical.ipynb #18fd743b
+# %% ../../../nbs/studies/graph/04_technical.ipynb #41267fc7
 def cut_series(series: Series, pair_limit: int) -> Series:
     """`series` with at most `pair_limit` lag pairs in each visit."""
     stops = {}  # by run index
     for indices in series.get_visit_indices().values():
         remaining_count = pair_limit
         for index in indices:
-            paired = get_paired_mask(series.runs[index].to_numpy())[:remaining_count]
+            paired = get_paired_indices(series.runs[index].to_numpy())[:remaining_count]
             remaining_count -= len(paired)
             if len(paired):
                 stops[index] = int(paired[-1]) + 1
