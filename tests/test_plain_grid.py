@@ -10,7 +10,7 @@ import pytest
 import umax_fic as uf
 from umax_fic.brain.series import read_series
 from umax_fic.brain.series.formats import SeriesReader
-from umax_fic.brain.series.text import parse_plain_grid, read_bounded_text
+from umax_fic.brain.series.text import parse_plain_grid, read_bounded_bytes
 from umax_fic.brain.series_options import SeriesOptions
 
 VALUES = np.random.default_rng(0).normal(size=(24, 4)).round(6)
@@ -25,13 +25,13 @@ def format_rows(rows, separator="\t", line_end="\n"):
 
 
 def read_plain_grid(path):
-    return parse_plain_grid(*read_bounded_text(path, SeriesOptions()))
+    return parse_plain_grid(*read_bounded_bytes(path, SeriesOptions()))
 
 
 def get_outcome(path, orientation=None, is_fast=True):
     """The fields of each `Scan` in `path`, or the message of the refusal."""
     reader = SeriesReader(SeriesOptions(orientation=orientation))
-    read_grid = parse_plain_grid if is_fast else lambda head, text: None
+    read_grid = parse_plain_grid if is_fast else lambda head, content: None
     try:
         with patch("umax_fic.brain.series.text.parse_plain_grid", read_grid):
             return [vars(load()) for load in reader.open_source("x", path).loaders.values()]

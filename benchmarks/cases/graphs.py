@@ -34,7 +34,7 @@ def build_glasso_comparison(scan, new, include_glasso=True):
 
 
 @case("FICGraph.fit")
-def _(size, seed):
+def time_fic_graph(size, seed):
     p, volumes = pick(size, (68, 240), (448, 240), (1000, 1200))
     return build_glasso_comparison(
         *simulate_scans(p, volumes, seed).values(), include_glasso=size != "large"
@@ -42,7 +42,7 @@ def _(size, seed):
 
 
 @case("FICGraph.fit on ds000220", sizes=["usual"])
-def _(size, seed):
+def time_real_fic_graph(size, seed):
     file = real_data() / f"ds000220/sub-{seed % 12 + 1:02d}_timeseries.tsv.gz"
     scan = pd.read_csv(file, sep="\t").iloc[:, 32:]
     return build_glasso_comparison(scan[:108], scan[108:])
@@ -65,7 +65,7 @@ def time_two_lags(size, seed):
 
 
 @case("FICGraph.fit with a penalty")
-def _(size, seed):
+def time_penalised_pilots(size, seed):
     from umax_fic import FICGraph
 
     scan, new = simulate_scans(pick(size, 28, 68, 448), 240, seed).values()
@@ -75,8 +75,21 @@ def _(size, seed):
     }
 
 
+@case("graph baselines", sizes=("small", "usual"))
+def time_baselines(size, seed):
+    from umax_fic import FICGraph
+    from umax_fic.graphs.baselines import build_baseline_graphs
+
+    scan, new = simulate_scans(pick(size, 28, 150, None), 240, seed).values()
+    graphs = {"ours": FICGraph()} | build_baseline_graphs(seed)
+    return {
+        name: lambda graph=graph: f"MSPE {graph.fit(scan).mspe(new):.3f}"
+        for name, graph in graphs.items()
+    }
+
+
 @case("fit_group")
-def _(size, seed):
+def time_fit_group(size, seed):
     from umax_fic import FICGraph
     from umax_fic.graphs.multi_subject import fit_group
 
@@ -86,7 +99,7 @@ def _(size, seed):
 
 
 @case("compare_edges")
-def _(size, seed):
+def time_compare_edges(size, seed):
     from umax_fic import FICGraph
     from umax_fic.graphs.group_tests import compare_edges
     from umax_fic.graphs.multi_subject import build_subject_pairs, pool_lag_pairs
@@ -107,7 +120,7 @@ def fit_simulated_graph(size, seed):
 
 
 @case("edge_stability")
-def _(size, seed):
+def time_edge_stability(size, seed):
     from umax_fic.graphs.stability import compute_edge_stability
 
     graph, scan = fit_simulated_graph(size, seed)
@@ -115,7 +128,7 @@ def _(size, seed):
 
 
 @case("focus_intervals")
-def _(size, seed):
+def time_focus_intervals(size, seed):
     from umax_fic.graphs.uncertainty import compute_focus_intervals
 
     graph, scan = fit_simulated_graph(size, seed)

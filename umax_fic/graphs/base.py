@@ -138,72 +138,16 @@ class GraphEstimate:
     lag: Floats
     granger: Bools
 
-# %% ../../nbs/graphs/01_base.ipynb #a92f43e8
-class NodewiseGraph(BaseEstimator):
-    """A graph in which each region is predicted from its neighbours, now and one volume earlier.
+# %% ../../nbs/graphs/01_base.ipynb #0ca5d1b9
+class _GraphPredictor(BaseEstimator):
+    """Prediction from the fitted attributes that `NodewiseGraph` documents."""
 
-    Attributes
-    ----------
-    regions_, empty_ : list
-        The names of all regions, and of those that have no edges because they were constant,
-        missing, or a sum of three or more others.
-    instant_, lag_ : array, p x p
-        The coefficients for standardised regions, [target, source]. With several lags, `lag_` and
-        `granger_` have a p x p block for each, side by side.
-    granger_ : boolean array, p x p
-        The lagged terms that remain without conditioning on the current volume.
-    edges_ : DataFrame
-        `source`, `target`, `kind` ("instant", "lag" or "self"), `weight`, `granger` and `lag`.
-    center_, scale_ : array, p
-        The training mean and standard deviation of each region.
-    n_pairs_, effective_n_ : int, float
-        The number of lag pairs, and the equivalent number of independent observations.
-
-    Examples
-    --------
-    >>> import numpy as np
-    >>> import umax_fic as uf
-    >>> series = np.random.default_rng(0).normal(size=(200, 4))
-    >>> series[:, 1] += series[:, 0]
-    >>> uf.GlassoGraph(lam=0.1).fit(series[:150]).predict(series[150:]).shape
-    (49, 4)
-    """
-
-    rule = "or"
-
-    def _estimate_graph(self, pairs: LagPairs) -> GraphEstimate:
-        raise NotImplementedError
-
-    def fit(self, series: Any, y: None = None) -> Self:
-        """Estimate the graph.
-
-        Parameters
-        ----------
-        series : DataFrame, array, list of them, or LagPairs
-            One run of volumes x regions, or several. A row of NaN is a censored volume.
-        y : None
-            Ignored.
-
-        Returns
-        -------
-        self
-            The fitted graph.
-        """
-        pairs = series if isinstance(series, LagPairs) else build_lag_pairs(screen_series(series))
-        return self._set_fitted_attributes(pairs, self._estimate_graph(pairs))
-
-    def _set_fitted_attributes(self, pairs: LagPairs, estimate: GraphEstimate) -> Self:
-        self.regions_, self.center_, self.scale_ = pairs.regions, pairs.center, pairs.scale
-        self.empty_ = [pairs.regions[j] for j in np.flatnonzero(~pairs.nonconstant_mask)]
-        self.n_pairs_, self.effective_n_ = len(pairs.Z), estimate_effective_n(pairs)
-        self.instant_, self.lag_ = (
-            pairs.expand_to_all_regions(estimate.instant),
-            pairs.expand_to_all_regions(estimate.lag),
-        )
-        self.granger_ = pairs.expand_to_all_regions(np.logical_and(estimate.granger, estimate.lag))
-        matrices = self.instant_, self.lag_, self.granger_
-        self.edges_ = build_lagged_edge_table(self.regions_, *matrices, self.rule)
-        return self
+    regions_: list[Any]
+    empty_: list[Any]
+    center_: Floats
+    scale_: Floats
+    instant_: Floats
+    lag_: Floats
 
     @property
     def _nonconstant_mask(self) -> Bools:
@@ -291,6 +235,73 @@ class NodewiseGraph(BaseEstimator):
             The negated error.
         """
         return -self.mspe(series)
+
+# %% ../../nbs/graphs/01_base.ipynb #20918632
+class NodewiseGraph(_GraphPredictor):
+    """A graph in which each region is predicted from its neighbours, now and one volume earlier.
+
+    Attributes
+    ----------
+    regions_, empty_ : list
+        The names of all regions, and of those that have no edges because they were constant,
+        missing, or a sum of three or more others.
+    instant_, lag_ : array, p x p
+        The coefficients for standardised regions, [target, source]. With several lags, `lag_` and
+        `granger_` have a p x p block for each, side by side.
+    granger_ : boolean array, p x p
+        The lagged terms that remain without conditioning on the current volume.
+    edges_ : DataFrame
+        `source`, `target`, `kind` ("instant", "lag" or "self"), `weight`, `granger` and `lag`.
+    center_, scale_ : array, p
+        The training mean and standard deviation of each region.
+    n_pairs_, effective_n_ : int, float
+        The number of lag pairs, and the equivalent number of independent observations.
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> import umax_fic as uf
+    >>> series = np.random.default_rng(0).normal(size=(200, 4))
+    >>> series[:, 1] += series[:, 0]
+    >>> uf.GlassoGraph(lam=0.1).fit(series[:150]).predict(series[150:]).shape
+    (49, 4)
+    """
+
+    rule = "or"
+
+    def _estimate_graph(self, pairs: LagPairs) -> GraphEstimate:
+        raise NotImplementedError
+
+    def fit(self, series: Any, y: None = None) -> Self:
+        """Estimate the graph.
+
+        Parameters
+        ----------
+        series : DataFrame, array, list of them, or LagPairs
+            One run of volumes x regions, or several. A row of NaN is a censored volume.
+        y : None
+            Ignored.
+
+        Returns
+        -------
+        self
+            The fitted graph.
+        """
+        pairs = series if isinstance(series, LagPairs) else build_lag_pairs(screen_series(series))
+        return self._set_fitted_attributes(pairs, self._estimate_graph(pairs))
+
+    def _set_fitted_attributes(self, pairs: LagPairs, estimate: GraphEstimate) -> Self:
+        self.regions_, self.center_, self.scale_ = pairs.regions, pairs.center, pairs.scale
+        self.empty_ = [pairs.regions[j] for j in np.flatnonzero(~pairs.nonconstant_mask)]
+        self.n_pairs_, self.effective_n_ = len(pairs.Z), estimate_effective_n(pairs)
+        self.instant_, self.lag_ = (
+            pairs.expand_to_all_regions(estimate.instant),
+            pairs.expand_to_all_regions(estimate.lag),
+        )
+        self.granger_ = pairs.expand_to_all_regions(np.logical_and(estimate.granger, estimate.lag))
+        matrices = self.instant_, self.lag_, self.granger_
+        self.edges_ = build_lagged_edge_table(self.regions_, *matrices, self.rule)
+        return self
 
     def gather_edge_values(self, instant: NDArray[Any], lag: NDArray[Any]) -> NDArray[Any]:
         # Each row of `edges_`, from [target, source] matrices. No docstring: not on the API page.

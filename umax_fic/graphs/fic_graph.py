@@ -141,8 +141,49 @@ class _FICPredictor(NodewiseGraph):
         """
         return NodewiseGraph.mspe(self._build_dense_graph() if dense else self, series, focus)
 
-# %% ../../nbs/graphs/05_fic_graph.ipynb #9f7be097
-class FICGraph(_FICPredictor):
+# %% ../../nbs/graphs/05_fic_graph.ipynb #32b32db9
+class _FICSelector(_FICPredictor):
+    """The selection of terms, by the parameters that `FICGraph` documents."""
+
+    focus: Network | Focus | None
+    protected: Any
+    penalty: str | Penalty | None
+    focus_weight: float
+    n_factors: int | str
+
+    @property
+    def _penalty(self) -> Penalty | None:
+        return None if self.penalty is None else to_penalty(self.penalty)
+
+    def _estimate_graph(self, pairs: LagPairs, others: Moments | None = None) -> _FICEstimate:
+        # Validate the parameters before the pilot is fitted.
+        build_focus_criterion(self.focus, pairs, pairs.gram, self.focus_weight)
+        undirected(
+            build_protected_mask(self.protected, pairs)[:, : pairs.nonconstant_mask.sum()],
+            self.rule,
+        )
+        check_factor_count(self.n_factors, len(pairs.regions))
+        pilot = fit_pilot(pairs, self._penalty, others)
+        if isinstance(count := self.n_factors, str):
+            count = select_factor_count(pairs, pilot, self._penalty, _fit_unfocused_coefficients)
+        count = min(count, len(pilot.coef) - 1)  # empty regions lower the largest possible count
+        arrows = select_asymmetric_arrows(pairs, pilot.granger, _PROTECTED_ARROW_FDR)
+        estimate = self._select_and_refit(pairs, pilot, count, arrows)
+        candidates = pilot.granger & (estimate.lag != 0)
+        return replace(estimate, granger=select_asymmetric_arrows(pairs, candidates))
+
+    def _select_and_refit(
+        self, pairs: LagPairs, pilot: Pilot, factor_count: int, arrows: Bools | bool = False
+    ) -> _FICEstimate:
+        G = shrink_second_moment(pilot.data)
+        criterion = build_focus_criterion(self.focus, pairs, G, self.focus_weight)
+        protected = build_protected_mask(self.protected, pairs)
+        if not isinstance(self.focus, Focus):
+            protected[:, pairs.blocks.past] |= arrows
+        return _fit_departures(pilot, G, criterion, protected, self.rule, factor_count)
+
+# %% ../../nbs/graphs/05_fic_graph.ipynb #a4012413
+class FICGraph(_FICSelector):
     """The graph whose nodewise models best estimate a focus.
 
     Parameters
@@ -252,34 +293,3 @@ class FICGraph(_FICPredictor):
             tests = compute_task_tests(series, [series], self.coef_)
             self.task_edges_ = tests[tests["q_value"] <= 0.05]
         return self
-
-    @property
-    def _penalty(self) -> Penalty | None:
-        return None if self.penalty is None else to_penalty(self.penalty)
-
-    def _estimate_graph(self, pairs: LagPairs, others: Moments | None = None) -> _FICEstimate:
-        # Validate the parameters before the pilot is fitted.
-        build_focus_criterion(self.focus, pairs, pairs.gram, self.focus_weight)
-        undirected(
-            build_protected_mask(self.protected, pairs)[:, : pairs.nonconstant_mask.sum()],
-            self.rule,
-        )
-        check_factor_count(self.n_factors, len(pairs.regions))
-        pilot = fit_pilot(pairs, self._penalty, others)
-        if isinstance(count := self.n_factors, str):
-            count = select_factor_count(pairs, pilot, self._penalty, _fit_unfocused_coefficients)
-        count = min(count, len(pilot.coef) - 1)  # empty regions lower the largest possible count
-        arrows = select_asymmetric_arrows(pairs, pilot.granger, _PROTECTED_ARROW_FDR)
-        estimate = self._select_and_refit(pairs, pilot, count, arrows)
-        candidates = pilot.granger & (estimate.lag != 0)
-        return replace(estimate, granger=select_asymmetric_arrows(pairs, candidates))
-
-    def _select_and_refit(
-        self, pairs: LagPairs, pilot: Pilot, factor_count: int, arrows: Bools | bool = False
-    ) -> _FICEstimate:
-        G = shrink_second_moment(pilot.data)
-        criterion = build_focus_criterion(self.focus, pairs, G, self.focus_weight)
-        protected = build_protected_mask(self.protected, pairs)
-        if not isinstance(self.focus, Focus):
-            protected[:, pairs.blocks.past] |= arrows
-        return _fit_departures(pilot, G, criterion, protected, self.rule, factor_count)

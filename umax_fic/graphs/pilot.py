@@ -120,7 +120,7 @@ def _fit_stacking_weights(
     residual = np.append(weights, -1)
     return weights, np.maximum(product @ residual @ residual, 1e-6)
 
-# %% ../../nbs/graphs/03_pilot.ipynb #a2b82c45
+# %% ../../nbs/graphs/03_pilot.ipynb #7b66bb2a
 @dataclass(frozen=True, repr=False)
 class Pilot:
     """The wide models: `coef`, held-out residual variances `sigma2`, the `granger` arrows,
@@ -132,7 +132,7 @@ class Pilot:
     data: Moments
     weights: Floats
 
-# %% ../../nbs/graphs/03_pilot.ipynb #ab8fbbb8
+
 def average_candidates(
     subject: Moments,
     others: Moments | None,

@@ -45,7 +45,7 @@ from umax_fic.io.spec import (
 )
 from ...io.tables import normalise_label
 
-# %% ../../../nbs/brain/series/09_series.ipynb #84b728eb
+# %% ../../../nbs/brain/series/09_series.ipynb #3e9dd71d
 TOO_FEW_PAIRS = f"fewer than {MIN_PAIRS} usable lag pairs"
 
 
@@ -65,7 +65,7 @@ class Exclusions:
             self.problems += [Problem("subject", subject, message) for message in error.problems]
             self.causes.setdefault(subject, cause)
 
-
+# %% ../../../nbs/brain/series/09_series.ipynb #70ba3638
 @dataclass(frozen=True, repr=False)
 class SeriesCohort:
     """The `subjects` that could be read, the `exclusions` of the others, and their `spec`."""
@@ -100,7 +100,7 @@ class SeriesCohort:
         for message in excluded + collect_notes(self.subjects):
             warnings.warn(message, stacklevel=3)
 
-# %% ../../../nbs/brain/series/09_series.ipynb #e6303b68
+# %% ../../../nbs/brain/series/09_series.ipynb #b73a56ce
 _LoadedFile = tuple[SeriesFile, Scan, pd.DataFrame]  # the frame has named columns
 
 
@@ -128,7 +128,7 @@ def _reject_copy(name: str, values: Floats, seen: dict[Any, list[tuple[str, Floa
             raise InputError(f"{other_name} and {name} hold the same values. Give only one.")
     similar.append((name, values))
 
-
+# %% ../../../nbs/brain/series/09_series.ipynb #d12adf20
 def _load_files(
     files: Sequence[SeriesFile],
     reader: SeriesReader,
@@ -153,7 +153,7 @@ def _load_files(
         progress_callback()
     return loaded
 
-# %% ../../../nbs/brain/series/09_series.ipynb #48968fcd
+# %% ../../../nbs/brain/series/09_series.ipynb #5f0fb065
 def _exclude_other_atlases(loaded: list[_LoadedFile], exclusions: Exclusions) -> list[_LoadedFile]:
     """The `loaded` files that share most files' regions, starting with one that has just those."""
     headers = [frozenset(frame.columns.tolist()) for *_, frame in loaded]
@@ -189,7 +189,7 @@ def _list_regions(loaded: list[_LoadedFile], reader: SeriesReader) -> pd.DataFra
         centres = {name: atlas_centres.get(name, xyz) for name, xyz in centres.items()}
     return pd.DataFrame([[name, *xyz, None] for name, xyz in centres.items()], columns=COLUMNS)
 
-
+# %% ../../../nbs/brain/series/09_series.ipynb #8963fbad
 def _select_regions(
     present: pd.DataFrame, loaded: list[_LoadedFile], reader: SeriesReader
 ) -> tuple[pd.DataFrame, list[str]]:
@@ -210,7 +210,7 @@ def _select_regions(
     selected = match_regions(terms, listed, "`select`")
     return listed[listed["name"].isin(selected)].reset_index(drop=True), notes
 
-# %% ../../../nbs/brain/series/09_series.ipynb #2a0b967e
+# %% ../../../nbs/brain/series/09_series.ipynb #22f8fbf6
 def _check_pair_count(files: Sequence[CleanedFile]) -> None:
     pair_count = sum(count_lag_pairs(run.values) for file in files for run in file.runs)
     if pair_count < MIN_PAIRS:
@@ -239,7 +239,7 @@ def _align_inputs(subjects: list[Series]) -> list[Series]:
         aligned.append(replace(series, inputs=inputs))
     return aligned
 
-
+# %% ../../../nbs/brain/series/09_series.ipynb #930d18e4
 def _build_subjects(
     loaded: list[_LoadedFile],
     regions: pd.DataFrame,

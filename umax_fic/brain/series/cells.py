@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['MAX_INVALID_SHARE', 'MIN_UNIX_TIME', 'SeriesTable', 'parse_cells', 'parse_datetimes']
 
-# %% ../../../nbs/brain/series/17_cells.ipynb #76871399
+# %% ../../../nbs/brain/series/17_cells.ipynb #20d1f020
 import warnings
 from collections import Counter
 from contextlib import suppress
@@ -17,7 +17,6 @@ import pandas as pd
 from ...core.errors import InputError
 from ...io.tables import NOT_A_NUMBER, read_numeric_column, to_text
 
-# %% ../../../nbs/brain/series/17_cells.ipynb #1d49da73
 MAX_INVALID_SHARE = 0.1  # more cells that are not numbers are a format, and not typing errors
 
 

@@ -141,7 +141,7 @@ def _assign_tables(
                 files[index] = replace(files[index], **changes)
     return files
 
-# %% ../../../nbs/brain/series/11_files.ipynb #d4d66e4c
+# %% ../../../nbs/brain/series/11_files.ipynb #54e7690a
 def build_reader(
     options: GraphSeriesOptions, errors: ErrorCollector, training_spec: InputSpec | None = None
 ) -> SeriesReader:
@@ -161,7 +161,7 @@ def build_reader(
             reader = replace(reader, atlas=read_atlas(options.atlas, options.labels))
     return reader
 
-
+# %% ../../../nbs/brain/series/11_files.ipynb #27b0bb84
 _SAVED_OPTIONS = ("variable", *(f"{role}_column" for role in ROLES))  # valid for new subjects
 
 

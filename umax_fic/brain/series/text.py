@@ -4,13 +4,14 @@
 
 # %% auto #0
 __all__ = ['ROISTATS_HEADER', 'CHUNK_LENGTH', 'HEAD_LINE_COUNT', 'BYTES_PER_NUMBER', 'BYTES_PER_STRING', 'SAMPLE_LENGTH',
-           'parse_roistats', 'select_means', 'has_netts_codes', 'read_bounded_text', 'parse_plain_grid',
+           'parse_roistats', 'select_means', 'has_netts_codes', 'read_bounded_bytes', 'parse_plain_grid',
            'read_text_series']
 
-# %% ../../../nbs/brain/series/01_text.ipynb #61200941
+# %% ../../../nbs/brain/series/01_text.ipynb #1f6c0c53
 import csv
 import io
 import re
+from codecs import BOM_UTF8
 from collections.abc import Collection
 from contextlib import suppress
 from itertools import islice
@@ -45,6 +46,7 @@ from umax_fic.io.tables import (
     is_workbook,
     open_text,
     read_rows,
+    read_text,
     split_cells,
 )
 
@@ -90,8 +92,8 @@ def has_netts_codes(rows: list[list[str]]) -> bool:
     """Whether the first cells of the `rows` of a `.netts` file are region codes."""
     return all(row[0].isdigit() and "e" in row[-1].lower() for row in rows)
 
-# %% ../../../nbs/brain/series/01_text.ipynb #9f20a21f
-CHUNK_LENGTH, HEAD_LINE_COUNT = 2**22, 3  # characters; and lines, the last of which is a volume
+# %% ../../../nbs/brain/series/01_text.ipynb #55b70e59
+CHUNK_LENGTH, HEAD_LINE_COUNT = 2**24, 3  # bytes; and lines, the last of which is a volume
 BYTES_PER_NUMBER, BYTES_PER_STRING = 64, 120  # to parse a cell in C, or as a Python string
 _SIZE_ADVICE = "Save it as a .npy or .mat file."
 
@@ -115,22 +117,23 @@ def _check_text_size(path: Path, head: str, row_count: int, options: SeriesOptio
     return column_count
 
 
-def read_bounded_text(path: Path, options: SeriesOptions) -> tuple[str, str]:
-    """The first lines and the whole text of `path`, unless it exceeds the limits of a series."""
+def read_bounded_bytes(path: Path, options: SeriesOptions) -> tuple[str, bytes]:
+    """The first lines and the whole content of `path`, unless it exceeds the limits of a series."""
     with open_text(path) as file:
-        lines = list[str]()
-        while sum(map(bool, map(str.strip, lines))) < HEAD_LINE_COUNT and (line := file.readline()):
+        lines, row_count = list[bytes](), 0
+        while row_count < HEAD_LINE_COUNT and (line := file.buffer.readline()):
             lines.append(line)
-        head = "".join(lines)
-        chunks, row_count = [head], HEAD_LINE_COUNT
+            row_count += bool(line.strip())
+        chunks = [b"".join(lines).removeprefix(BOM_UTF8)]
+        head = chunks[0].decode()
         while True:
-            chunks.append(chunk := file.read(CHUNK_LENGTH))
-            row_count += chunk.count("\n") or chunk.count("\r")
-            if row_count > MAX_REGIONS or len(lines and lines[-1]) > 2 * MAX_VOLUMES:
+            chunks.append(chunk := file.buffer.read(CHUNK_LENGTH))
+            row_count += chunk.count(b"\n")
+            if row_count > MAX_REGIONS or len(head) > 2 * MAX_VOLUMES:
                 cell_count = row_count * _check_text_size(path, head, row_count, options)
                 check_memory(BYTES_PER_NUMBER * cell_count, f"Reading {path}", _SIZE_ADVICE)
             if not chunk:
-                return head, "".join(chunks)
+                return head, b"".join(chunks)
 
 # %% ../../../nbs/brain/series/01_text.ipynb #fbcb0344
 _UNIT = re.compile(
@@ -227,7 +230,7 @@ def _reject_empty_rows(path: Path, text: str, body: Rows) -> None:
                 "with n/a if it is a censored volume; otherwise delete the line."
             )
 
-# %% ../../../nbs/brain/series/01_text.ipynb #b967d650
+# %% ../../../nbs/brain/series/01_text.ipynb #442ff6b9
 def _parse_matrix(source: str, body: Rows) -> Floats:
     """The cells of `body`, which has no header, as numbers."""
     with suppress(ValueError):
@@ -262,10 +265,9 @@ def _has_region_rows(
     return False
 
 
-def _read_cells(
-    path: Path, text: str, options: SeriesOptions, counts: Collection[int]
-) -> Scan | pd.DataFrame:
-    """As `read_text_series`, with each cell parsed as a string. A workbook's `text` is empty."""
+def _read_cells(path: Path, options: SeriesOptions, counts: Collection[int]) -> Scan | pd.DataFrame:
+    """As `read_text_series`, with each cell parsed as a string."""
+    text = "" if is_workbook(path) else read_text(path)
     source, orientation = str(path), options.orientation
     cell_count = sum(map(text.count, "\t;,")) or len(text) // 8
     check_memory(BYTES_PER_STRING * cell_count, f"Reading {path}", _SIZE_ADVICE)
@@ -292,26 +294,27 @@ def _read_cells(
     orientation = REGIONS_BY_VOLUMES if is_netts else orientation
     return orient_matrix(source, _parse_matrix(source, body), orientation, counts)
 
-# %% ../../../nbs/brain/series/01_text.ipynb #c21d6018
+# %% ../../../nbs/brain/series/01_text.ipynb #f317a423
 SAMPLE_LENGTH = 100  # characters of one volume, which show the separator
 _MISSING_VALUES = ["n/a", "NA", "nan", "NaN"]
-_REJECTED_CHARACTERS = "|iIlLuU\r\v\f"  # pandas would accept inf, False, True and these spaces
+_REJECTED_BYTES = b"|iIlLuU\r\v\f"  # pandas would accept inf, False, True and these spaces
 
 
-def _parse_grid(body: str, separator: str) -> Floats | None:
+def _parse_grid(body: bytes, separator: bytes) -> Floats | None:
     """The lines of `body` as a matrix; None or `ValueError` unless all are rows of numbers."""
-    if any(mark in body for mark in _REJECTED_CHARACTERS) or (separator == " " and "\t" in body):
+    if any(mark in body for mark in _REJECTED_BYTES) or (separator == b" " and b"\t" in body):
         return None
-    line_end = f"{separator}\n" if body.endswith(f"{separator}\n") else "\n"  # as DPABI writes
-    sentinel = f"{separator}inf{separator}".encode()
-    cells = (encoded := body.encode()).replace(line_end.encode(), sentinel)
-    row_count = (len(cells) - len(encoded)) // (len(sentinel) - len(line_end))
+    has_trailing_separator = body.endswith(separator + b"\n")  # as DPABI writes
+    line_end = separator + b"\n" if has_trailing_separator else b"\n"
+    sentinel = separator + b"inf" + separator
+    cells = body.replace(line_end, sentinel)
+    row_count = (len(cells) - len(body)) // (len(sentinel) - len(line_end))
     if b"\n" in cells:
         return None
     column = pd.read_csv(
-        io.BytesIO(b"\t".join(cells.split()) if separator == " " else cells),
+        io.BytesIO(b"\t".join(cells.split()) if separator == b" " else cells),
         sep="|",  # rejected above, so that there is one column
-        lineterminator=separator.replace(" ", "\t"),
+        lineterminator=separator.decode().replace(" ", "\t"),
         header=None,
         dtype=float,
         na_values=_MISSING_VALUES,
@@ -325,25 +328,25 @@ def _parse_grid(body: str, separator: str) -> Floats | None:
     return values.copy() if is_valid and min(values.shape) > 2 else None
 
 
-def parse_plain_grid(head: str, text: str) -> tuple[list[str] | None, Floats] | None:
-    """The header (or None) and the numbers of a `text` that starts with `head`; else None."""
+def parse_plain_grid(head: str, content: bytes) -> tuple[list[str] | None, Floats] | None:
+    """The header (or None) and the numbers of `content`, which starts with `head`; else None."""
     separator = find_separator(head.rstrip("\n").rpartition("\n")[2][:SAMPLE_LENGTH], (), False)
-    text = text.replace("\r\n", "\n") if "\r" in text else text
+    content = content.replace(b"\r\n", b"\n") if b"\r" in content else content
     rows = split_cells(head, separator)
     if list(rows)[:2] != [1, 2] or re.match(r"#( |$)", rows[1][0]):
         return None
     names = rows[1][0 if rows[1][0] else 1 :]  # pandas writes no name above its index
     has_header = not any(is_number(name) or name.lower() in NOT_A_NUMBER for name in names)
-    body = text[text.find("\n") + 1 :] if has_header else text
+    body = content[content.find(b"\n") + 1 :] if has_header else content
     with suppress(ValueError):
-        values = _parse_grid(body if body.endswith("\n") else body + "\n", separator)
+        values = _parse_grid(body if body.endswith(b"\n") else body + b"\n", separator.encode())
         if values is not None and not has_header:
             return None, values
         if values is not None and len(rows[1]) == len(rows[2]) == values.shape[1]:
             return rows[1], values
     return None
 
-# %% ../../../nbs/brain/series/01_text.ipynb #2f2f9c14
+# %% ../../../nbs/brain/series/01_text.ipynb #aefca1d7
 def read_text_series(
     path: Path, options: SeriesOptions, counts: Collection[int] = ()
 ) -> Scan | pd.DataFrame:
@@ -351,14 +354,14 @@ def read_text_series(
 
     `counts` are the likely numbers of regions, which orient a matrix without a header.
     """
-    head, text = ("", "") if is_workbook(path) else read_bounded_text(path, options)
-    if path.suffix.lower() == ".netts" or (grid := parse_plain_grid(head, text)) is None:
-        return _read_cells(path, text, options, counts)
+    head, content = ("", b"") if is_workbook(path) else read_bounded_bytes(path, options)
+    if path.suffix.lower() == ".netts" or (grid := parse_plain_grid(head, content)) is None:
+        return _read_cells(path, options, counts)
     header, values = grid
     if _has_key(header or [], options, ("subject", "visit", "run", "region")):
-        return _read_cells(path, text, options, counts)
+        return _read_cells(path, options, counts)
     if header is None or options.orientation == REGIONS_BY_VOLUMES:
         return orient_matrix(str(path), values, options.orientation, counts)
     if is_integral(values[0, 1:]) and values[0].any() and not is_integral(values[1:9]):
-        return _read_cells(path, text, options, counts)  # the first row may hold atlas codes
+        return _read_cells(path, options, counts)  # the first row may hold atlas codes
     return pd.DataFrame(values, range(2, len(values) + 2), header, copy=False)

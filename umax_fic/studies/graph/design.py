@@ -272,7 +272,7 @@ def _cluster_families(design: Design, families: pd.DataFrame) -> Design:
             break
     return replace(design, subjects=units.factorize()[0])
 
-# %% ../../../nbs/studies/graph/02_design.ipynb #2374ff1c
+# %% ../../../nbs/studies/graph/02_design.ipynb #7bb4e835
 @dataclass(frozen=True, repr=False)
 class StudyDesign:
     """The tested `scans`, their linear `model`, its `summary` for the report, and the `dropped`."""
@@ -317,7 +317,7 @@ def _count_groups(
         raise InputError(
             f"The series join to {counts} with all values in {source}; a test needs "
             f"{MIN_GROUP_SIZE} of each. The series are "
-            f"{format_truncated_list([each.subject for each in join.series], 3)}, and the table "
+            f"{format_truncated_list([item.subject for item in join.series], 3)}, and the table "
             f"also has {format_truncated_list(join.absent_ids, 3) or 'no other ID'}. If these are "
             "not IDs, name each row's file in a column 'series'."
         )
@@ -335,7 +335,9 @@ def _adjust_for_scans(
     if options.cut_scans and (limit := select_pair_limit(model, pair_counts, list(labels))):
         text = f"Scan length goes with the target, so each scan is cut to {limit} lag pairs."
         guesses += (Guess("scan length", text, "cut_scans=False"),)
-        design = replace(design, series=[cut_series(each, limit) for each in design.series])
+        design = replace(
+            design, series=[cut_series(subject_series, limit) for subject_series in design.series]
+        )
     if options.adjust_censoring and (adjusted := add_censoring_covariate(model, shares)):
         text = "The share of censored volumes goes with the target, and is a covariate."
         guesses += (Guess("censoring", text, "adjust_censoring=False"),)

@@ -216,7 +216,7 @@ def describe_opening(summary: GraphSummary, tables: Tables) -> Iterator[str]:
         )
     yield _describe_graph(summary, tables["edges"])
 
-# %% ../../../nbs/studies/graph/10_narrative.ipynb #83da43c0
+# %% ../../../nbs/studies/graph/10_narrative.ipynb #661ca2f7
 def _describe_edges(summary: GraphSummary, tables: Tables) -> Iterator[str]:
     edges, parameters = tables["edges"], summary["parameters"]
     if parameters.get("n_lags") == "auto":
@@ -240,7 +240,7 @@ def _describe_edges(summary: GraphSummary, tables: Tables) -> Iterator[str]:
         )
 
 
-def _describe_baseline_lead(fic: pd.Series, best: pd.Series) -> str:
+def _describe_baseline_difference(fic: pd.Series, best: pd.Series) -> str:
     margin = "more than" if fic["mspe"] - best["mspe"] > 2 * best["se"] else "within"
     return (
         f"The error of {best['method']} is {1 - best['mspe'] / fic['mspe']:.1%} "
@@ -263,7 +263,7 @@ def _describe_comparison(summary: GraphSummary, comparison: pd.DataFrame) -> Ite
     else:
         yield f"{text} and {best['mspe']:.3f} for the best baseline, {best['method']}."
         if 0 < errors[0] - best["mspe"] <= 2 * best["se"]:
-            yield _describe_baseline_lead(comparison.iloc[0], best)
+            yield _describe_baseline_difference(comparison.iloc[0], best)
     if (count := summary.get("n_subject_graphs", summary["n_subjects"])) < summary["n_subjects"]:
         yield f"To save time, that comparison uses {count} subjects, drawn at random."
     if (tested_count := comparison.get("subjects", pd.Series([count])).iloc[0]) < count:
@@ -291,7 +291,7 @@ def describe_details(summary: GraphSummary, tables: Tables) -> Iterator[str]:
             f"{truth['f1_arrows']:.2f} for arrows (1 is perfect)."
         )
 
-# %% ../../../nbs/studies/graph/10_narrative.ipynb #aa6bbb40
+# %% ../../../nbs/studies/graph/10_narrative.ipynb #6174bca6
 def _describe_prediction_cautions(comparison: pd.DataFrame, summary: GraphSummary) -> Iterator[str]:
     fic, baselines, nouns = comparison.iloc[0], select_baselines(comparison), get_nouns(summary)
     no_edges = baselines.iloc[-1]
@@ -308,8 +308,8 @@ def _describe_prediction_cautions(comparison: pd.DataFrame, summary: GraphSummar
     others = baselines[:-1].sort_values("mspe")
     if len(better := others[fic["mspe"] - others["mspe"] > 2 * others["se"]]):
         count = "A baseline" if len(better) == 1 else f"{len(better)} baselines"
-        lead = _describe_baseline_lead(fic, better.iloc[0])
-        yield f"{count} did better on held-out {nouns.volume}s. {lead}"
+        difference = _describe_baseline_difference(fic, better.iloc[0])
+        yield f"{count} did better on held-out {nouns.volume}s. {difference}"
 
 
 def describe_cautions(summary: GraphSummary, comparison: pd.DataFrame) -> Iterator[str]:

@@ -27,7 +27,7 @@ from .narrative import GraphSummary
 from .plan import GraphPlan, StudyData, build_study_data, plan_graph_study
 from .result import EXCLUDED, NO_SERIES, GraphStudy
 
-# %% ../../../nbs/studies/graph/07_pipeline.ipynb #1acbf903
+# %% ../../../nbs/studies/graph/07_pipeline.ipynb #6d51ab93
 def _summarise_groups(
     config: GraphConfig, design: StudyDesign, edges: pd.DataFrame
 ) -> dict[str, Any] | None:
@@ -41,7 +41,10 @@ def _summarise_groups(
 
 
 def _summarise_data(plan: GraphPlan, data: StudyData) -> dict[str, Any]:
-    repetition_times, model = {each.tr for each in plan.series}, plan.design.model
+    repetition_times, model = (
+        {subject_series.tr for subject_series in plan.series},
+        plan.design.model,
+    )
     return {
         "n_regions": len(data.pooled.regions),
         "n_pairs": len(data.pooled.Z),
@@ -50,7 +53,7 @@ def _summarise_data(plan: GraphPlan, data: StudyData) -> dict[str, Any]:
         "n_absent_subjects": sum(reason == NO_SERIES for _, reason in plan.design.dropped),
         "n_informative_subjects": model.count_informative_subjects() if model else 0,
         "n_subject_graphs": len(data.sample),
-        "n_runs": sum(len(each.runs) for each in plan.series),
+        "n_runs": sum(len(subject_series.runs) for subject_series in plan.series),
         "n_lags": data.lag_count,
         "conditions": list(data.pooled.conditions),
         "is_diary": plan.is_diary,

@@ -87,14 +87,14 @@ def resolve_focus(focus: Any, regions: pd.DataFrame) -> tuple[Network | None, st
     has_pattern = any(symbol in term for term in terms for symbol in "*?[!")
     return Network(names), format_truncated_list(names if has_pattern else terms, 6)
 
-# %% ../../../nbs/studies/graph/03_plan.ipynb #dcc2773c
+# %% ../../../nbs/studies/graph/03_plan.ipynb #f09748c9
 def _anonymize_notes(series: Series) -> list[str]:
     """The distinct notes of `series`, with each of its file names replaced."""
     names = {name for file in series.files for name in (file, Path(file).name)}
     pattern = "|".join(map(re.escape, sorted(names, key=len, reverse=True))) or "(?!)"
     return list(dict.fromkeys(re.sub(pattern, "an input", note) for note in series.notes))
 
-
+# %% ../../../nbs/studies/graph/03_plan.ipynb #da324f4e
 @dataclass(frozen=True, repr=False)
 class GraphPlan:
     """The checked inputs of a graph study: its series, focus and design."""
@@ -135,33 +135,47 @@ class GraphPlan:
     def required_bytes(self) -> float:
         """An estimate of the study's peak memory."""
         p = len(self.series[0].regions)
-        volume_count = sum(len(run) for each in self.series for run in each.runs)
+        volume_count = sum(
+            len(run) for subject_series in self.series for run in subject_series.runs
+        )
         return 8.0 * (16 * volume_count * p + (120 + 10 * len(self.series)) * p**2)
 
     @property
     def confounds(self) -> list[str]:
         """The columns that were regressed out of any subject's series."""
-        return list(dict.fromkeys(name for each in self.series for name in each.confounds))
+        return list(
+            dict.fromkeys(
+                name for subject_series in self.series for name in subject_series.confounds
+            )
+        )
 
     @property
     def anonymous_notes(self) -> list[str]:
         """The notes on the series, with counts of subjects instead of their IDs and file names."""
-        counts = Counter(note for each in self.series for note in _anonymize_notes(each))
+        counts = Counter(
+            note for subject_series in self.series for note in _anonymize_notes(subject_series)
+        )
         notes = [f"{n} of {len(self.series)} subject(s): {note}" for note, n in counts.items()]
-        return notes + collect_notes([replace(each, notes=()) for each in self.series])
+        return notes + collect_notes(
+            [replace(subject_series, notes=()) for subject_series in self.series]
+        )
 
     @property
     def subjects(self) -> pd.DataFrame:
         """A row per subject, with their runs, volumes and lag pairs."""
         rows = []
-        for each, analysed in zip(self.cohort.subjects, self.series, strict=True):
-            row: dict[str, Any] = {"subject": each.subject}
-            row |= {"group": self.design.groups.get(each.subject)} if self.design.groups else {}
-            row |= {"runs": len(each.runs), "volumes": each.volume_count}
-            row |= {"censored": each.volume_count - each.usable_volume_count}
+        for subject_series, analysed in zip(self.cohort.subjects, self.series, strict=True):
+            row: dict[str, Any] = {"subject": subject_series.subject}
+            row |= (
+                {"group": self.design.groups.get(subject_series.subject)}
+                if self.design.groups
+                else {}
+            )
+            row |= {"runs": len(subject_series.runs), "volumes": subject_series.volume_count}
+            row |= {"censored": subject_series.volume_count - subject_series.usable_volume_count}
             row |= {"pairs": analysed.n_pairs}
-            files = ", ".join(Path(file).name for file in each.files)
-            rows.append(row | {"empty_regions": len(each.empty), "files": files})
+            files = ", ".join(Path(file).name for file in subject_series.files)
+            rows.append(row | {"empty_regions": len(subject_series.empty), "files": files})
         return pd.DataFrame(rows)
 
     def describe_inputs(self) -> str:
@@ -193,7 +207,7 @@ class GraphPlan:
         lines += [f"Guessed: {guess}" for guess in self.spec.guesses]
         return "\n".join([*lines, f"Memory: about {format_bytes(self.required_bytes)}"])
 
-# %% ../../../nbs/studies/graph/03_plan.ipynb #134a794c
+# %% ../../../nbs/studies/graph/03_plan.ipynb #a3846f71
 def _is_conn_network_focus(config: GraphConfig) -> bool:
     """Whether the focus names networks that only the atlas "networks" of CONN's files has."""
     if config.regions is not None or not isinstance(config.focus, str | list | tuple):
@@ -210,11 +224,11 @@ def _is_conn_network_focus(config: GraphConfig) -> bool:
 def _exclude_unfocused(cohort: SeriesCohort, focus: Network | None) -> SeriesCohort:
     """`cohort` without the subjects that have no signal in any region of `focus`."""
     subjects = []
-    for each in cohort.subjects:
-        with cohort.exclusions.exclude_on_error(each.subject, "no signal in the focus"):
-            if focus and set(focus.regions) <= set(each.empty):
+    for subject_series in cohort.subjects:
+        with cohort.exclusions.exclude_on_error(subject_series.subject, "no signal in the focus"):
+            if focus and set(focus.regions) <= set(subject_series.empty):
                 raise InputError("There is no signal in any focus region. Widen `focus`.")
-            subjects.append(each)
+            subjects.append(subject_series)
     return replace(cohort, subjects=subjects)
 
 
@@ -243,7 +257,7 @@ def plan_graph_study(config: GraphConfig) -> GraphPlan:
     check_memory(plan.required_bytes, "This graph", advice)
     return plan
 
-# %% ../../../nbs/studies/graph/03_plan.ipynb #182f958c
+# %% ../../../nbs/studies/graph/03_plan.ipynb #71143742
 Runs = list[pd.DataFrame] | TaskSeries
 Omissions = list[tuple[str, str]]  # what a stage left out, and why
 
@@ -270,11 +284,14 @@ def _select_runs(series: Series, indices: Sequence[int]) -> Runs:
 
 def build_study_data(config: GraphConfig, plan: GraphPlan) -> StudyData:
     """The lag pairs of `plan`, with the `n_lags` and `n_subject_graphs` of `config`."""
-    subjects = {each.subject: _select_runs(each, range(len(each.runs))) for each in plan.series}
+    subjects = {
+        subject_series.subject: _select_runs(subject_series, range(len(subject_series.runs)))
+        for subject_series in plan.series
+    }
     scans = {
-        (each.subject, visit): _select_runs(each, indices)
-        for each in plan.series
-        for visit, indices in each.get_visit_indices().items()
+        (subject_series.subject, visit): _select_runs(subject_series, indices)
+        for subject_series in plan.series
+        for visit, indices in subject_series.get_visit_indices().items()
     }
     count, first = len(subjects), next(iter(subjects))
     build_pairs = partial(build_pooled_pairs, subjects if count > 1 else subjects[first], None)

@@ -19,7 +19,7 @@ from ...core.arrays import Floats
 from ...graphs.designs import RANK_TOLERANCE, Design
 from ...graphs.lagged_design import get_paired_indices
 
-# %% ../../../nbs/studies/graph/04_technical.ipynb #c7e13878
+# %% ../../../nbs/studies/graph/04_technical.ipynb #bded6718
 ASSOCIATION_LEVEL = 0.05
 MIN_LENGTH_RATIO = 1.1  # a smaller difference in length changes the bias by under a tenth
 CUT_QUANTILE = 0.1  # not the minimum, so that one short scan does not cost all others their data
@@ -28,11 +28,14 @@ CUT_QUANTILE = 0.1  # not the minimum, so that one short scan does not cost all 
 def measure_scans(series: Sequence[Series]) -> dict[tuple[str, str], tuple[int, float]]:
     """The number of lag pairs and the censored share of each scan, by subject and visit."""
     measures = {}
-    for each in series:
-        for visit, frames in each.split_visits().items():
+    for subject_series in series:
+        for visit, frames in subject_series.split_visits().items():
             runs = [frame.to_numpy() for frame in frames]
             is_retained = np.concatenate([get_retained_mask(run) for run in runs])
-            measures[each.subject, visit] = sum(map(count_lag_pairs, runs)), 1 - is_retained.mean()
+            measures[subject_series.subject, visit] = (
+                sum(map(count_lag_pairs, runs)),
+                1 - is_retained.mean(),
+            )
     return measures
 
 
