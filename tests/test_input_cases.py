@@ -7,15 +7,18 @@ import pytest
 from umax_fic.brain.cohort import plan_scoring, read_cohort
 from umax_fic.brain.features.base import ReadContext
 from umax_fic.brain.features.registry import build_scoring_reader, load_feature_space
+from umax_fic.brain.features.table import find_pattern_columns
 from umax_fic.brain.features.table_columns import select_columns
 from umax_fic.brain.repeats import find_duplicate_images
 from umax_fic.core.errors import InputError
 from umax_fic.io import numeric_tables
 from umax_fic.io.feature_tables import FeatureTable
 from umax_fic.io.matrices import read_matrix
+from umax_fic.io.participants import read_target
 from umax_fic.io.spec import InputSpec
 from umax_fic.io.subject_matching import match_ids
 from umax_fic.io.surfaces import pair_hemispheres
+from umax_fic.io.tables import read_table
 from umax_fic.model_selection.screening import compute_scale_limits
 from umax_fic.studies.biomarker.config import BiomarkerConfig
 from umax_fic.studies.biomarker.plan import plan_biomarker_study
@@ -309,3 +312,42 @@ def test_copies_are_found_in_a_partitioned_cohort():
     X[-20:] = 2 * X[:20] + 1
     labels = find_duplicate_images(X, binary=False)
     assert labels.tolist() == [*range(2580), *range(20)]
+
+
+def test_a_point_among_decimal_commas_is_ambiguous(tmp_path):
+    volumes = ["1.234", *["987"] * (COUNT - 1)]
+    THICKNESS.assign(lh_volume=volumes).to_csv(path := tmp_path / "t.csv", sep=";", decimal=",")
+    with pytest.raises(InputError, match="'1.234' .line 2.*thousands or decimals"):
+        load_cohort(features=path)
+
+
+def test_labels_with_a_few_numbers_are_a_text_column():
+    cohort = load_cohort(features=THICKNESS.assign(lh_rating=["good", "fair", "3"] * 40))
+    assert "Not features (text): lh_rating." in [guess.text for guess in cohort.guesses]
+
+
+def test_matrix_rows_are_ordered_by_their_labels(tmp_path):
+    frame = pd.DataFrame(CORRELATIONS[0], NAMES, NAMES)
+    (path := tmp_path / "m.csv").write_text("Connectivity\n" + frame[::-1].to_csv())
+    values, names = read_matrix(path, "matrix")
+    assert names == NAMES and np.array_equal(values, CORRELATIONS[0])
+
+
+def test_offset_of_a_small_site_is_not_a_scan_in_other_units():
+    table = TABLE.assign(site=np.where(np.arange(COUNT) < 3, "new", "old"))
+    features = THICKNESS.add(np.where(table["site"] == "new", 1.1, 0), axis=0)
+    assert load_cohort(table, features=features).ids == IDS
+    assert load_cohort(table, features=features, sites=False).ids == IDS[3:]
+
+
+def test_merged_classes_share_an_index():
+    table = read_table(pd.DataFrame({"dx": ["CON", "SIB", "SCZ", "BP"]}))
+    y, classes = read_target(table, "dx", "SCZ", ["SCZ", "CON+SIB"])
+    np.testing.assert_array_equal(y, [0, 0, 1, np.nan])
+    assert classes == ("CON+SIB", "SCZ")
+
+
+def test_complementary_missing_cells_are_one_pattern():
+    rows = np.arange(40)
+    is_missing = np.column_stack([rows < 12, rows >= 12, rows % 5 == 0, rows < 2])
+    assert find_pattern_columns(is_missing) == [0, 2]

@@ -177,7 +177,7 @@ def _find_duplicate_pairs(
         is_duplicate[index] |= np.array_equal(*X[rows[pairs[index]]])
     return list(map(tuple, rows[pairs[is_duplicate]].tolist()))
 
-# %% ../../nbs/brain/09_repeats.ipynb #c29d5a78
+# %% ../../nbs/brain/09_repeats.ipynb #60cd954a
 MAX_UNPARTITIONED_SIZE = 2500
 MAX_PART_SIZE, PARTITION_COUNT = 700, 3
 
@@ -195,7 +195,7 @@ def find_duplicate_images(X: Floats, binary: bool) -> Ints:
     sizes = sum(np.count_nonzero(X[:, k : k + 256], axis=1) for k in range(0, X.shape[1], 256))
     eligible = np.flatnonzero(np.asarray(sizes) >= (20 if binary else np.clip(X.shape[1], 5, 20)))
     sketch, rng, pairs = _sketch_rows(X), np.random.default_rng(0), []
-    parts = [eligible]
+    parts: list[Ints] = [eligible]
     if len(eligible) > MAX_UNPARTITIONED_SIZE:
         directions = rng.normal(size=(PARTITION_COUNT, sketch.shape[1], len(X).bit_length()))
         parts = [part for basis in directions for part in _partition_rows(sketch @ basis, eligible)]

@@ -243,8 +243,9 @@ def read_single_volume(image: Image) -> NDArray[Any]:
         raise InputError(f"{image.name} has {image.count} volumes: give a 3D image.")
     return next(image.iterate_volumes())
 
-# %% ../../nbs/io/10_nifti.ipynb #3e281527
+# %% ../../nbs/io/10_nifti.ipynb #2f5537bd
 def read_mni_template() -> nib.Nifti1Image:
     """nilearn's bundled MNI152 T1 template at 1 mm."""
     name = "datasets/data/mni_icbm152_t1_tal_nlin_sym_09a_converted.nii.gz"
-    return nib.Nifti1Image.from_bytes(igzip.decompress((files("nilearn") / name).read_bytes()))
+    data = isal_zlib.decompress((files("nilearn") / name).read_bytes(), wbits=31)  # gzip
+    return nib.Nifti1Image.from_bytes(data)

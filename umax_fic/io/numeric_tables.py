@@ -102,7 +102,7 @@ def open_table(source: TableSource, expected_names: Sequence[str] = ()) -> Table
         check_memory(BYTES_PER_CELL * header.row_count * column_count, task, remedy)
     return header
 
-# %% ../../nbs/io/07_numeric_tables.ipynb #d8210fb8
+# %% ../../nbs/io/07_numeric_tables.ipynb #e0fd3981
 BLOCK_ROW_COUNT = 1000  # pandas has a fixed cost for each column of a block
 
 
@@ -143,10 +143,8 @@ def _iterate_file_blocks(header: TableHeader, is_key: Bools) -> Iterator[pd.Data
 def _iterate_table_blocks(header: TableHeader, is_key: Bools) -> Iterable[pd.DataFrame]:
     if (frame := header.frame) is None:
         return _iterate_file_blocks(header, is_key)
-    return (
-        frame.iloc[rows]
-        for rows in iterate_blocks(*frame.shape, _get_block_cell_count(len(is_key)))
-    )
+    spans = iterate_blocks(len(frame), len(is_key), _get_block_cell_count(len(is_key)))
+    return (frame.iloc[rows] for rows in spans)
 
 # %% ../../nbs/io/07_numeric_tables.ipynb #947ecf17
 _SWAP_MARKS = str.maketrans(",.", ".,")

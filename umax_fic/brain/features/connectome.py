@@ -32,7 +32,7 @@ def _label_network_pairs(networks: pd.Series, pairs: Ints, first_code: int) -> R
     labels = np.where(codes < 0, 0, codes + first_code)
     return Regions(labels, {k: f"networks {name}" for k, name in enumerate(names, first_code)})
 
-# %% ../../../nbs/brain/features/03_connectome.ipynb #c5516d44
+# %% ../../../nbs/brain/features/03_connectome.ipynb #03e83dd5
 CORRELATION_MEASURES = "correlation", "Fisher z"  # both are read as correlations
 _SAVED_FIELDS = "measure", "file_names", "typical_value", "cleaning_options", "has_diagonal"
 
@@ -139,7 +139,7 @@ class ConnectomeSpace(FeatureSpace):
     def get_scale_limits(self) -> Floats:
         """The (low, high) range of a valid scan's largest connection."""
         if self.scale_limits is None:
-            return self.typical_value * np.array([0.1, 10])
+            return np.array([self.typical_value / 10, self.typical_value * 10])
         return self.scale_limits
 
     def build_reader(self, options: Mapping[str, Any], weights: Floats) -> FeatureReader:

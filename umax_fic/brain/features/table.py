@@ -208,7 +208,7 @@ def _respell_columns(frame: pd.DataFrame, names: Sequence[str]) -> pd.DataFrame:
         columns={others[key]: name for name in absent if (key := normalise_name(name)) in others}
     )
 
-# %% ../../../nbs/brain/features/02_table.ipynb #b1feb247
+# %% ../../../nbs/brain/features/02_table.ipynb #96ceb69e
 @dataclass(eq=False)
 class TableReader(FeatureReader):
     """Feature tables; with the `space` and `weights` of a map, those of new subjects."""
@@ -310,7 +310,7 @@ class TableReader(FeatureReader):
 
     def read_scans(self, entries: Sequence[ScanEntry], context: ReadContext) -> FeatureMatrix:
         X, space = self.X, self.fitted_space
-        technical = {
+        technical: dict[str, Floats] = {
             f"missing {name}": 1.0 * np.isnan(X[:, space.names.index(name)])
             for name in space.pattern_columns
         }
