@@ -15,7 +15,7 @@ from .config import BiomarkerConfig
 from .pipeline import biomarker_study
 from .result import MapStudy
 
-# %% ../../../nbs/studies/biomarker/17_demo.ipynb #6a03f525
+# %% ../../../nbs/studies/biomarker/17_demo.ipynb #63d8ce96
 def run_map_demo() -> MapStudy:
     """The map half of `umax-fic demo`."""
     participants, images, truth = simulate_cohort(92, 116, "medium", resolution=6)
@@ -33,7 +33,8 @@ def run_map_demo() -> MapStudy:
     warning = (
         "The data and the atlas are simulated. To be quick, this demo has 6 mm voxels, 3 x 3 "
         "folds and 2 resamples; the defaults are the images' own voxels, "
-        f"{BiomarkerConfig.folds} x {BiomarkerConfig.inner_folds} and {BiomarkerConfig.resamples}."
+        f"{BiomarkerConfig.folds} x {BiomarkerConfig.inner_folds} folds and "
+        f"{BiomarkerConfig.resamples} resamples."
     )
     maps = study.maps | {"truth": np.asarray(truth.dataobj, np.float32)[study.scorer.grid.mask]}
     summary = study.summary.copy()

@@ -122,7 +122,7 @@ class _PlotSource(StudyResult):
         )
         return figure.with_caption(f"{caption} {figure.caption}".strip())
 
-# %% ../../../nbs/studies/biomarker/15_plot_methods.ipynb #2e46267f
+# %% ../../../nbs/studies/biomarker/15_plot_methods.ipynb #2aa7a04e
 class _FeaturePlots(_PlotSource):
     @document_figure
     def plot_map(self, kind: str | None = None) -> "JournalFigure":
@@ -131,7 +131,7 @@ class _FeaturePlots(_PlotSource):
 
         maps = self._get_titled_maps("map", "weights")
         if "truth" in self.maps:
-            maps = {"planted truth": self.maps["truth"], "UMAX estimate": self.maps["map"]}
+            maps = {"UMAX estimate": self.maps["map"], "planted truth": self.maps["truth"]}
         caption = describe_direction(self.summary, self._get_part(kind)[0])
         if "contributions" in self._tables and self.maps["map"].ndim == 1:
             shares = self._tables["contributions"].set_index("kind")["score_share"]
