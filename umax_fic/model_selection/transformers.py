@@ -13,7 +13,7 @@ import numpy as np
 
 from ..core.arrays import Floats, Ints
 
-# %% ../../nbs/model_selection/07_transformers.ipynb #33f388fd
+# %% ../../nbs/model_selection/07_transformers.ipynb #3ceeefe6
 class FeatureTransformer(ABC):
     """A step that keeps the number of columns. Fitted attributes are arrays that end in "_"."""
 
@@ -23,7 +23,7 @@ class FeatureTransformer(ABC):
 
     @abstractmethod
     def transform(self, X: Floats, confounds: Any) -> Floats:
-        """A new float32 matrix, each row of which depends only on the same row of the inputs."""
+        """A float32 matrix, or `X` itself. Each row depends only on the same row of the inputs."""
 
     def fit_transform(
         self, X: Floats, y: Floats, confounds: Any, groups: Ints, rows: Ints
@@ -53,7 +53,8 @@ class MeanImputer(FeatureTransformer):
         return self
 
     def transform(self, X: Floats, confounds: Any) -> Floats:
-        return np.where(np.isnan(X), self.mean_.astype(np.float32), X)
+        is_missing = np.isnan(X)
+        return np.where(is_missing, self.mean_.astype(np.float32), X) if is_missing.any() else X
 
 # %% ../../nbs/model_selection/07_transformers.ipynb #8ca2b5d4
 DESIGN_TOLERANCE = 1e-8  # smaller relative singular values of the regressors are zero

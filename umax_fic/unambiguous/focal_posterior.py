@@ -108,7 +108,7 @@ class FocalModel:
             scores, information, variances, count
         ), scores
 
-# %% ../../nbs/unambiguous/10_focal_posterior.ipynb #24c8955c
+# %% ../../nbs/unambiguous/10_focal_posterior.ipynb #95ff825e
 WORKING_SET_SIZE, MAX_EFFECT_COUNT = 800, 8
 
 
@@ -149,9 +149,10 @@ def _compute_residual(candidates: Candidates, indices: Ints, b: Floats) -> Float
 
 def _build_model(candidates: Candidates, indices: Ints, b: Floats, count: int) -> FocalModel:
     """The model of the candidates `indices`, then a zero column that stands for no effect."""
-    columns = np.vstack([candidates.get_columns(indices), np.zeros(len(b))])
-    gram, log_prior = columns @ columns.T, np.r_[candidates.log_prior[indices], -np.inf]
-    return FocalModel(gram, gram.diagonal().copy(), columns @ b, log_prior, count)
+    columns = candidates.get_columns(indices)
+    gram, correlations = np.pad(columns @ columns.T, (0, 1)), np.r_[columns @ b, 0]
+    log_prior = np.r_[candidates.log_prior[indices], -np.inf]
+    return FocalModel(gram, gram.diagonal().copy(), correlations, log_prior, count)
 
 # %% ../../nbs/unambiguous/10_focal_posterior.ipynb #db78d630
 PARTICLE_COUNT = 128

@@ -34,7 +34,7 @@ def _shrink_site_effects(means: Floats, variances: Floats, count: int) -> tuple[
             break
     return gamma, np.sqrt(delta_squared)
 
-# %% ../../nbs/validation/01_harmonisation.ipynb #5c1fa657
+# %% ../../nbs/validation/01_harmonisation.ipynb #07a1e9eb
 class SiteHarmoniser(FeatureTransformer):
     """ComBat for the confound `site_column`, with the other confounds as linear covariates."""
 
@@ -62,7 +62,7 @@ class SiteHarmoniser(FeatureTransformer):
             np.empty((len(inverse), X.shape[1])),
             np.empty((len(counts), X.shape[1])),
         )
-        for block in iterate_blocks(X.shape[1], len(X)):
+        for block in iterate_blocks(X.shape[1], len(X), 2**21):
             coefficients[:, block] = inverse @ X[:, block]
             squares[:, block] = indicators.T @ (X[:, block] - design @ coefficients[:, block]) ** 2
         site_means, self.slopes_ = (
