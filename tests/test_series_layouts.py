@@ -8,7 +8,9 @@ from scipy.io import savemat
 from scipy.signal import lfilter
 
 import umax_fic as uf
+from umax_fic.brain.join import match_rows
 from umax_fic.brain.series import read_series
+from umax_fic.io.participants import read_participants
 from umax_fic.io.result_store import write_result
 from umax_fic.studies.graph.config import GraphConfig
 from umax_fic.studies.graph.plan import plan_graph_study
@@ -172,3 +174,22 @@ def test_new_series_without_a_region_is_rejected(tmp_path, saved_study):
     make_run(1).rename(columns={"V1": "V2"}).to_csv(path := tmp_path / "new.csv", index=False)
     with pytest.raises(uf.InputError, match="lacks the graph's regions V1"):
         saved_study.predict(path)
+
+
+def test_new_series_may_lack_a_region_that_was_empty(tmp_path):
+    study = uf.graph_study(make_run().assign(V1=0.0), **FAST_OPTIONS)
+    make_run(1).drop(columns="V1").to_csv(path := tmp_path / "new.csv", index=False)
+    assert_allclose(study.predict(path), study.predict(make_run(1)))
+
+
+def test_scans_that_differ_only_late_are_no_copies():
+    second = pd.concat([make_run()[:50], make_run(1)[50:]])
+    assert len(read_series({"a": make_run(), "b": second})) == 2
+
+
+def test_visits_find_their_rows_and_no_other():
+    table = pd.DataFrame({"id": list("aabcc"), "session": ["02", "ses-1", "1", "1", "01"]})
+    owners, labels = ["a", "a", "b", "c"], ["1", "2", "2", "1"]
+    subjects = match_rows(read_participants(table), owners, labels, "session")
+    assert subjects["a"].scans == {0: 2, 1: 1} and subjects["b"].scans == {2: None}
+    assert [rows.is_ambiguous for rows in subjects.values()] == [False, False, True]

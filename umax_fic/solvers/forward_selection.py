@@ -72,10 +72,10 @@ def _select_terms(
                     h[j] -= slope * moment[j] + loading[j] * (h_a - slope * q_a)
                     q[j] -= loading[j] * (2 * moment[j] - loading[j] * q_a)
 
-# %% ../../nbs/solvers/20_forward_selection.ipynb #a475b623
+# %% ../../nbs/solvers/20_forward_selection.ipynb #1e9fe6c4
 def _to_kernel_array(values: ArrayLike) -> Floats:
     """`values` as a writable, C-ordered array of floats, so that each kernel is compiled once."""
-    return np.require(np.asarray(values), float, "CW")
+    return np.require(np.asarray(values), float, ["C", "W"])
 
 
 def run_forward_selection(
@@ -98,7 +98,7 @@ def run_forward_selection(
     _select_terms(gram, M, bool(focus), step_count, cross, focus_cross, penalty, nu, selected)
     return selected
 
-# %% ../../nbs/solvers/20_forward_selection.ipynb #7e65f8d8
+# %% ../../nbs/solvers/20_forward_selection.ipynb #3d925c3e
 @dataclass(frozen=True, repr=False)
 class SubsetFits:
     """Least-squares fits, a row per response. Times nu, the last two fields are variances."""
@@ -148,7 +148,7 @@ def fit_subsets(gram: Floats, cross: Floats, mask: Bools, M: Floats | None = Non
     fits = SubsetFits(np.zeros(cross.shape), np.zeros(cross.shape), np.zeros(len(cross)))
     gram, ridge = _to_kernel_array(gram), COLLINEARITY_TOL * float(gram.diagonal().mean())
     M = gram if M is None else _to_kernel_array(M)
-    arguments = gram, M, ridge, _to_kernel_array(cross), np.require(mask, bool, "CW")
+    arguments = gram, M, ridge, _to_kernel_array(cross), np.require(mask, bool, ["C", "W"])
     _solve_subsets(*arguments, fits.coef, fits.inflation, fits.leverage)
     return fits
 

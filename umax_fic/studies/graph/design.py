@@ -345,7 +345,7 @@ def _adjust_for_scans(
         design = replace(design, model=adjusted, summary=summary, classes=None)
     return replace(design, spec=replace(design.spec, guesses=guesses))
 
-# %% ../../../nbs/studies/graph/02_design.ipynb #258fac0b
+# %% ../../../nbs/studies/graph/02_design.ipynb #68aa73c7
 def build_study_design(
     options: DesignOptions, series: list[Series], excluded: Sequence[str] = ()
 ) -> StudyDesign:
@@ -362,7 +362,7 @@ def build_study_design(
     tested, dropped = _select_scans(join, columns)
     classes, indices = columns.variables.classes, list(tested.values())
     all_labels = columns.values[columns.target].map(dict(enumerate(classes or ())))
-    labels = all_labels.iloc[indices].fillna("subjects").reset_index(drop=True)
+    labels = all_labels.iloc[indices].astype(object).fillna("subjects").reset_index(drop=True)
     subjects = pd.Series([subject for subject, _ in tested])
     sizes = _count_groups(join, subjects, labels, classes, table.attrs["source"])
     model = _build_model(columns.values.iloc[indices], columns, subjects.factorize()[0], join.visit)
