@@ -335,7 +335,7 @@ def test_matrix_rows_are_ordered_by_their_labels(tmp_path):
 
 def test_offset_of_a_small_site_is_not_a_scan_in_other_units():
     table = TABLE.assign(site=np.where(np.arange(COUNT) < 3, "new", "old"))
-    features = THICKNESS.add(np.where(table["site"] == "new", 1.1, 0), axis=0)
+    features = THICKNESS.add(np.where(table["site"] == "new", 2, 0), axis=0)
     assert load_cohort(table, features=features).ids == IDS
     assert load_cohort(table, features=features, sites=False).ids == IDS[3:]
 
@@ -351,3 +351,17 @@ def test_complementary_missing_cells_are_one_pattern():
     rows = np.arange(40)
     is_missing = np.column_stack([rows < 12, rows >= 12, rows % 5 == 0, rows < 2])
     assert find_pattern_columns(is_missing) == [0, 2]
+
+
+def test_new_series_are_read_by_the_training_regions():
+    runs = np.random.default_rng(0).normal(size=(12, 40, 6))
+    series = {name: pd.DataFrame(run, columns=NAMES) for name, run in zip(IDS, runs, strict=False)}
+    cohort = load_cohort(series=series)
+    signal = np.r_[999, runs[0, 1:, 0]]
+    extended = {name: run.iloc[:, ::-1].assign(Extra=signal) for name, run in series.items()}
+    np.testing.assert_allclose(load_new_subjects(cohort, series=extended).X, cohort.X, atol=1e-6)
+    reduced = {name: run.drop(columns=NAMES[5]) for name, run in series.items()}
+    expected = np.where(UPPER[1] == 5, np.nan, cohort.X[:, :15])
+    np.testing.assert_allclose(
+        load_new_subjects(cohort, series=reduced).X[:, :15], expected, atol=1e-6
+    )

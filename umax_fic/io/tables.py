@@ -5,8 +5,8 @@
 # %% auto #0
 __all__ = ['FilePath', 'TableSource', 'Rows', 'HEAD_ROW_COUNT', 'HEAD_COLUMN_COUNT', 'MIN_HEAD_ROW_COUNT', 'MAX_HEAD_LENGTH',
            'SEPARATORS', 'NOT_A_NUMBER', 'open_text', 'read_text', 'normalise_name', 'normalise_label', 'take_head',
-           'get_row_width', 'find_table_width', 'remove_invisible', 'split_cells', 'find_separator', 'parse_rows',
-           'to_text', 'format_cell', 'is_workbook', 'read_rows', 'is_number', 'read_table', 'move_index_to_columns',
+           'get_row_width', 'find_table_width', 'remove_invisible', 'split_cells', 'find_separator', 'to_text',
+           'format_cell', 'is_workbook', 'read_rows', 'is_number', 'read_table', 'move_index_to_columns',
            'drop_redundant_columns', 'build_table', 'check_quotes', 'has_column', 'list_columns', 'find_column',
            'format_cells', 'read_text_column', 'is_text', 'find_text_cells', 'remove_missing_codes',
            'read_numeric_column']
@@ -113,7 +113,7 @@ def _find_header(rows: Rows, expected_names: Sequence[str]) -> tuple[int, bool]:
         return max(lines, key=hits.__getitem__), True
     return next((n for n in lines if get_row_width(head[n]) >= width), lines[0]), False
 
-# %% ../../nbs/io/00_tables.ipynb #c2d52198
+# %% ../../nbs/io/00_tables.ipynb #5d0f6734
 SEPARATORS = {"\t": "tabs", ";": "semicolons", ",": "commas", "|": "bars", " ": "spaces"}
 
 
@@ -148,16 +148,7 @@ def find_separator(head: str, expected_names: Sequence[str] = (), has_header: bo
     candidates = [separator for separator in SEPARATORS if separator == "\t" or separator in head]
     return max(candidates, key=score_separator)
 
-
-def parse_rows(
-    path: FilePath, text: str, expected_names: Sequence[str] = (), has_header: bool = True
-) -> tuple[Rows, str]:
-    """The cells of the `text` of `path`, and a description of the separator that was detected."""
-    head = "".join(take_head(io.StringIO(text, newline="")))
-    separator = find_separator(head, expected_names, has_header)
-    return split_cells(text, separator), f"separated by {SEPARATORS[separator]}"
-
-# %% ../../nbs/io/00_tables.ipynb #9eefc73b
+# %% ../../nbs/io/00_tables.ipynb #fa7d2472
 def to_text(value: object) -> str:
     """`str(value)`, except that a byte string is decoded as UTF-8."""
     return value.decode(errors="backslashreplace") if isinstance(value, bytes) else str(value)
@@ -202,7 +193,9 @@ def read_rows(
     else:
         text = read_text(path)
         text = re.sub(r"(?<![^\r\n])[ \t]*#[^\r\n]*", "", text) if skip_comments else text
-        rows, description = parse_rows(path, text, expected_names, has_header)
+        head = "".join(take_head(io.StringIO(text, newline="")))
+        separator = find_separator(head, expected_names, has_header)
+        rows, description = split_cells(text, separator), f"separated by {SEPARATORS[separator]}"
     if not rows:
         raise InputError(f"{path} is empty: check that it is the right file.")
     return rows, description

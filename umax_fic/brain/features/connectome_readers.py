@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['SERIES_OPTIONS', 'MIN_COUNT_PEAK', 'Matrix', 'ConnectomeReader', 'SeriesConnectomeReader', 'build_connectome_reader']
 
-# %% ../../../nbs/brain/features/06_connectome_readers.ipynb #1ebdb9a3
+# %% ../../../nbs/brain/features/06_connectome_readers.ipynb #ac7e0708
 import os
 from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
@@ -43,7 +43,7 @@ from ...core.arrays import Floats
 from ...core.errors import InputError, format_truncated_list
 from ...io.file_kinds import expand_paths
 from ...io.matrices import Names, Triangle, read_matrix, unfold_vectors
-from ...io.spec import Guess, Problem
+from ...io.spec import Guess, InputSpec, Problem
 from ...io.tables import normalise_name
 from ...model_selection.screening import compute_scale_limits
 
@@ -303,7 +303,7 @@ def _correlate_runs(runs: Sequence[pd.DataFrame], volume_count: int) -> Matrix:
     values = np.vstack(parts)
     return values.T @ values / len(values), list(map(str, runs[0].columns))
 
-# %% ../../../nbs/brain/features/06_connectome_readers.ipynb #7ed9dee4
+# %% ../../../nbs/brain/features/06_connectome_readers.ipynb #80d2068d
 class SeriesConnectomeReader(ConnectomeReader):
     """Time series, as one correlation matrix for each subject."""
 
@@ -317,7 +317,10 @@ class SeriesConnectomeReader(ConnectomeReader):
             if self.options.get(name) is not None
         }
         options = GraphSeriesOptions(**stated, confounds=self.options.get("series_confounds"))
-        cohort = read_series_cohort(self.inputs, options)
+        training_spec = InputSpec(features={"series": self.decisions})
+        is_known = self.space is not None and "columns" in self.decisions
+        cohort = read_series_cohort(self.inputs, options, None, training_spec if is_known else None)
+        self.decisions = {**cohort.spec.features["series"], **self.decisions}
         if not cohort.subjects:
             cohort.check_exclusions()
         self.notes = [*cohort.guesses, *collect_notes(cohort.subjects)]
