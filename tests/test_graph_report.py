@@ -146,14 +146,14 @@ def test_values_in_the_group_table(invented_study):
 
 
 def test_values_in_the_plots(invented_study):
-    error_bars = graph_plots.plot_comparison(invented_study.comparison).axes[0].collections
+    error_bars = graph_plots.comparison_plot(invented_study.comparison).axes[0].collections
     np.testing.assert_allclose(error_bars[2].get_segments()[0][:, 0], [0.53, 0.61])
     points = graph_plots.plot_edge_stability(invented_study.edges).axes[0].collections
     np.testing.assert_allclose(points[0].get_offsets(), [[0.2, 0.9], [0.9, 0.4]])
     np.testing.assert_allclose(points[1].get_offsets(), [[0.1, 0.7], [0.6, 0.65]])
     regions = invented_study.regions.assign(estimate=[0.5, 0.1, -0.8], low=-1, high=1, ambiguity=1)
     regions = regions.assign(plausible_low=[0.2, 0, -0.9], plausible_high=[0.7, 0.3, -0.4])
-    ax = graph_plots.plot_focus_estimates(regions, max_rows=2).axes[0]
+    ax = graph_plots.focus_plot(regions, most=2).axes[0]
     assert [label.get_text() for label in ax.get_yticklabels()] == ["C", "A"]
     ranges = np.array(ax.collections[0].get_segments())[..., 0]
     np.testing.assert_allclose(ranges, [[-0.9, -0.4], [0.2, 0.7]])
@@ -162,7 +162,7 @@ def test_values_in_the_plots(invented_study):
 def test_values_of_edge_colours(invented_study):
     regions = invented_study.regions.assign(network="all")
     figure = graph_brains.plot_circle_graph(
-        graph_brains.select_panel_edges(invented_study.edges, regions), regions
+        graph_brains.panels(invented_study.edges, regions), regions
     )
     positive, negative = (to_rgb(line.get_color()) for line in figure.legends[0].get_lines()[:2])
     assert [line.get_edgecolor()[:3] for line in figure.axes[0].patches] == [negative, positive]
@@ -209,7 +209,7 @@ def test_labels_of_a_midline_focus_do_not_overlap():
     regions.loc[:5, ["x", "y"]] = [[-5, -43], [7, -42], [-7, -50], [10, -52], [-44, -56], [46, -55]]
     regions.loc[:5, "name"] = [f"Cingulum_Posterior{k}" for k in range(6)]
     edges = pd.DataFrame(columns=["source", "target", "size"])
-    figure = graph_brains.plot_glass_graph({"edges": edges}, regions)
+    figure = graph_brains.glass_graph({"edges": edges}, regions)
     figure.draw_without_rendering()
     labels = [text for text in figure.findobj(Annotation) if "Cingulum" in text.get_text()]
     boxes = [Text.get_window_extent(label) for label in labels]

@@ -87,7 +87,7 @@ def test_graph_viewer_has_each_arrow_from_its_source():
     regions = pd.DataFrame({"name": list("ABC"), "x": [np.nan, -40, 40], "y": 0.0, "z": 0.0})
     regions = regions.assign(focus=0.0, empty=False)
     edges = pd.DataFrame({"source": ["C", "A"], "target": "B", "kind": "lag", "weight": 0.3})
-    arrows = graph_brains.select_panel_edges(edges.assign(granger=True), regions)["2 arrows"]
+    arrows = graph_brains.panels(edges.assign(granger=True), regions)["2 arrows"]
     page = html.unescape(graph_brains.embed_graph_viewer(arrows, regions))
     nodes, (edge,) = map(json.loads, re.search(r"nodes = (.*), edges = (.*);", page).groups())
     assert [nodes[edge[end]]["name"] for end in ("source", "target")] == ["C", "B"]

@@ -4,8 +4,8 @@
 
 # %% auto #0
 __all__ = ['MAX_PANEL_EDGES', 'LABEL_X_MM', 'LABEL_SPACING_MM', 'LABEL_MARGIN', 'CORTEX_VERTEX_COUNT', 'get_focus_mask',
-           'get_focus_edge_mask', 'get_arrow_mask', 'select_drawn_edges', 'apply_effect_weights', 'select_panel_edges',
-           'has_mni_coordinates', 'plot_glass_graph', 'plot_circle_graph', 'embed_graph_viewer']
+           'get_focus_edge_mask', 'get_arrow_mask', 'select_drawn_edges', 'apply_effect_weights', 'panels',
+           'has_mni_coordinates', 'glass_graph', 'plot_circle_graph', 'embed_graph_viewer']
 
 # %% ../../nbs/report/20_graph_brains.ipynb #e318dfb7
 from collections.abc import Mapping
@@ -38,7 +38,7 @@ from umax_fic.report.style import (
 MAX_PANEL_EDGES = 100  # more are unreadable in one panel
 _NEGATIVE, _POSITIVE, _FOCUS = PALETTE[0], PALETTE[1], PALETTE[7]
 
-# %% ../../nbs/report/20_graph_brains.ipynb #975c9f06
+# %% ../../nbs/report/20_graph_brains.ipynb #d613ee98
 def get_focus_mask(regions: pd.DataFrame) -> pd.Series:
     """Which `regions` are shown as the focus: those with a quarter of the top weight or more."""
     return regions["focus"] >= MIN_FOCUS_WEIGHT
@@ -65,9 +65,7 @@ def apply_effect_weights(edges: pd.DataFrame) -> pd.DataFrame:
     return edges.assign(weight=edges.get("effect", edges["weight"]).fillna(edges["weight"]))
 
 
-def select_panel_edges(
-    edges: pd.DataFrame, regions: pd.DataFrame, prefix: str = ""
-) -> dict[str, pd.DataFrame]:
+def panels(edges: pd.DataFrame, regions: pd.DataFrame, prefix: str = "") -> dict[str, pd.DataFrame]:
     """The undirected `edges` and the arrows to draw among `regions`, titled with a `prefix`."""
     edges = apply_effect_weights(edges)
     edges = edges.assign(at_focus=get_focus_edge_mask(edges, regions), size=edges["weight"].abs())
@@ -138,7 +136,7 @@ def has_mni_coordinates(regions: pd.DataFrame) -> bool:
 def _select_edges_within(edges: pd.DataFrame, regions: pd.DataFrame) -> pd.DataFrame:
     return edges[edges["source"].isin(regions["name"]) & edges["target"].isin(regions["name"])]
 
-# %% ../../nbs/report/20_graph_brains.ipynb #d7406c84
+# %% ../../nbs/report/20_graph_brains.ipynb #7747893b
 LABEL_X_MM, LABEL_SPACING_MM = 80, 13  # beside the brain, and more than a line of text apart
 LABEL_MARGIN = 0.15  # of the figure's width
 
@@ -155,7 +153,7 @@ def _label_regions(ax: Axes, regions: pd.DataFrame) -> None:
 
 
 @apply_report_style
-def plot_glass_graph(drawn: Mapping[str, pd.DataFrame], regions: pd.DataFrame) -> JournalFigure:
+def glass_graph(drawn: Mapping[str, pd.DataFrame], regions: pd.DataFrame) -> JournalFigure:
     """A row of three glass brains for each of the `drawn` panels, with nodes at the `regions`."""
     regions, height = regions[get_located_mask(regions)], 2.3 * len(drawn) + 0.3
     figure, xyz = create_figure(height, layout=None), regions[["x", "y", "z"]].to_numpy(float)
@@ -198,7 +196,7 @@ def plot_circle_graph(drawn: Mapping[str, pd.DataFrame], regions: pd.DataFrame) 
     _add_legend(figure, regions)
     return figure
 
-# %% ../../nbs/report/20_graph_brains.ipynb #616c9454
+# %% ../../nbs/report/20_graph_brains.ipynb #74f8f6d1
 CORTEX_VERTEX_COUNT = 642  # the first vertices of fsaverage5 are those of fsaverage3
 
 
@@ -209,7 +207,7 @@ def _load_cortex_points() -> Floats:
 
 
 def embed_graph_viewer(edges: pd.DataFrame, regions: pd.DataFrame) -> Markup:
-    """A rotatable view of `edges`, rows of `select_panel_edges`, among the located `regions`."""
+    """A rotatable view of `edges`, rows of `panels`, among the located `regions`."""
     regions = regions[~regions["empty"] & get_located_mask(regions)]
     edges, names = _select_edges_within(edges, regions), pd.Index(regions["name"])
     edges = edges.assign(**{end: names.get_indexer(edges[end]) for end in ("source", "target")})

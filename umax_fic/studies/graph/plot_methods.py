@@ -16,7 +16,7 @@ from ...report.style import JournalFigure
 from ..base import StudyResult, document_figure, require_figure_data
 from .narrative import GraphSummary, select_supported_edges
 
-# %% ../../../nbs/studies/graph/12_plot_methods.ipynb #9c7f525e
+# %% ../../../nbs/studies/graph/12_plot_methods.ipynb #84cd8f75
 class _EvidencePlots(StudyResult):
     edges: pd.DataFrame
     regions: pd.DataFrame
@@ -34,7 +34,7 @@ class _EvidencePlots(StudyResult):
     def plot_performance(self) -> JournalFigure:
         """The held-out error and edge counts of every method."""
         require_figure_data(len(self.comparison), "series that are long enough to hold volumes out")
-        return plots.plot_comparison(self.comparison).with_caption(
+        return plots.comparison_plot(self.comparison).with_caption(
             "The error is a share of the training variance. Its bars are two standard errors of a "
             "method's difference from the FIC graph (dashed)."
         )
@@ -53,7 +53,7 @@ class _EvidencePlots(StudyResult):
     def plot_focus(self) -> JournalFigure:
         """The estimate of the focus in each region, with its interval. Needs a `focus`."""
         require_figure_data("estimate" in self.regions, "a `focus`")
-        return plots.plot_focus_estimates(self.regions).with_caption(
+        return plots.focus_plot(self.regions).with_caption(
             "The series that move most while the focus is active. The interval corrects for the "
             "graph's bias, so the graph's estimate (the dot) can lie outside it."
         )
@@ -68,7 +68,7 @@ class _EvidencePlots(StudyResult):
             "data; a high one need not be true."
         )
 
-# %% ../../../nbs/studies/graph/12_plot_methods.ipynb #42012427
+# %% ../../../nbs/studies/graph/12_plot_methods.ipynb #acfa98bd
 class GraphPlots(_EvidencePlots):
     """The `plot_*` methods of a `GraphStudy`."""
 
@@ -79,13 +79,13 @@ class GraphPlots(_EvidencePlots):
     def plot_graph(self) -> JournalFigure:
         """The undirected edges and the arrows, on a glass brain or on a circle."""
         regions, edges = self.regions, select_supported_edges(self.summary, self.edges)
-        panels = brains.select_panel_edges(edges, regions)
+        panels = brains.panels(edges, regions)
         caption = "The graph. Wider lines are larger coefficients."
         if self.summary["focus"]:
             caption += " Edges that touch the focus come first and in full colour."
         if len(self.true_edges):
-            estimate = brains.select_panel_edges(edges, regions, "Estimate: ").items()
-            truth = brains.select_panel_edges(self.true_edges, regions, "Truth: ").items()
+            estimate = brains.panels(edges, regions, "Estimate: ").items()
+            truth = brains.panels(self.true_edges, regions, "Truth: ").items()
             panels = dict(panel for pair in zip(estimate, truth, strict=True) for panel in pair)
         if not brains.has_mni_coordinates(regions):
             if not self.summary.get("is_diary"):
@@ -98,4 +98,4 @@ class GraphPlots(_EvidencePlots):
         if len(panels) == 2 and len(empty := [key for key in panels if panels[key].empty]) == 1:
             del panels[empty[0]]
             caption += f" There are {empty[0]} to draw."
-        return brains.plot_glass_graph(panels, regions).with_caption(caption)
+        return brains.glass_graph(panels, regions).with_caption(caption)

@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['MAX_TITLE_LENGTH', 'list_key_results', 'render_graph_report']
 
-# %% ../../../nbs/studies/graph/13_report.ipynb #07792749
+# %% ../../../nbs/studies/graph/13_report.ipynb #696008fe
 from collections.abc import Iterator, Mapping
 
 import pandas as pd
@@ -30,7 +30,7 @@ MAX_TITLE_LENGTH = 80
 
 def _embed_viewer(summary: GraphSummary, tables: Tables) -> dict[str, Markup]:
     regions, edges = tables["regions"], narrative.select_supported_edges(summary, tables["edges"])
-    edges = pd.concat(brains.select_panel_edges(edges, regions).values())
+    edges = pd.concat(brains.panels(edges, regions).values())
     if edges.empty or not brains.has_mni_coordinates(regions):
         return {}
     return {"viewer": brains.embed_graph_viewer(edges, regions)}
