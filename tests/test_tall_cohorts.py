@@ -8,8 +8,10 @@ import pandas as pd
 import pytest
 from sklearn.decomposition import PCA
 from sklearn.linear_model import Lasso, LogisticRegression, Ridge
+from typer.testing import CliRunner
 
 import umax_fic as uf
+from umax_fic.cli import app
 from umax_fic.core.arrays import normalise_rows
 from umax_fic.model_selection.preprocessing import TrainingFold, build_training_fold
 from umax_fic.model_selection.targets import BINARY
@@ -88,3 +90,14 @@ def test_study_allocates_no_matrix_of_subjects_by_subjects():
     signal_variance = 1 + 1 + 0.25 + 0.09 + 0.8**2
     expected_r = np.sqrt(signal_variance / (signal_variance + 4))
     assert study.summary["r"] == pytest.approx(expected_r, abs=0.02)
+
+
+def test_dry_run_samples_a_large_cohort(tmp_path):
+    X, y = simulate_table(900)
+    ids = pd.Index([f"sub-{row}" for row in range(len(y))], name="participant_id")
+    pd.DataFrame({"outcome": y}, ids).to_csv(participants := tmp_path / "participants.csv")
+    pd.DataFrame(X, ids).add_prefix("region_").to_csv(features := tmp_path / "features.csv")
+    arguments = ["map", participants, "--features", features, "--target", "outcome", "--dry-run"]
+    run = CliRunner().invoke(app, list(map(str, arguments)))
+    assert run.exit_code == 0, run.output
+    assert "Subjects: 900" in run.stdout and "Time: about" in run.stdout

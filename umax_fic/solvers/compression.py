@@ -23,7 +23,7 @@ from umax_fic.solvers.elastic_net import (
 )
 from .losses import LogisticLoss, SquaredLoss
 
-# %% ../../nbs/solvers/05_compression.ipynb #d6ce8c94
+# %% ../../nbs/solvers/05_compression.ipynb #0c449111
 class RowCompression:
     """The rows of `source` (m, n), m > n, as the r + 1 rows of `matrix`.
 
@@ -43,7 +43,7 @@ class RowCompression:
     def compress_target(self, b: Floats) -> Floats:
         """The coordinates of `b` (m,) in the range of `source`, then the norm of its remainder."""
         coordinates = self.source.correlate_columns(self.columns, b) @ self.inverse
-        return np.append(coordinates, np.sqrt(max(b @ b - coordinates @ coordinates, 0)))
+        return np.append(coordinates, np.sqrt(max(float(b @ b - coordinates @ coordinates), 0)))
 
     def _expand_coordinates(self, coordinates: Floats) -> Floats:
         return self.source.accumulate_columns(self.columns, self.inverse @ coordinates)

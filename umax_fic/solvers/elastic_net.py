@@ -127,7 +127,7 @@ def _solve_working_set(
                 break
     raise ConvergenceError(f"Newton's method did not reach a gap of {tol:g} at l1 = {l1:g}.")
 
-# %% ../../nbs/solvers/10_elastic_net.ipynb #22182f07
+# %% ../../nbs/solvers/10_elastic_net.ipynb #9e7754cf
 def _check_inputs(A: Floats | ColumnMatrix, b: Floats, l1s: ArrayLike, l2s: ArrayLike) -> Floats:
     """Return the (l1, l2) pairs."""
     pairs = np.column_stack(np.broadcast_arrays(l1s, l2s)).astype(float)
@@ -163,8 +163,8 @@ def solve_elastic_net_path(
     `start` (n,) is a guess at the first solution.
     """
     pairs, A = _check_inputs(A, loss.b, l1s, l2s), to_column_matrix(A)
-    updater, all_columns, x = GramUpdater(A), np.arange(n := A.shape[1]), np.zeros(A.shape[1])
-    x = x if start is None else start
+    updater, all_columns = GramUpdater(A), np.arange(n := A.shape[1])
+    x: Floats = np.zeros(n) if start is None else start
     z = A.accumulate_columns(all_columns, x)
     c = A.correlate_columns(all_columns, y := loss.evaluate_predictions(z)[1])
     if not np.isfinite(c.sum()):
