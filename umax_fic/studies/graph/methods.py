@@ -93,7 +93,7 @@ def _describe_data(summary: GraphSummary, subjects: pd.DataFrame) -> Iterator[st
             "in every regression, with each subject's own coefficients."
         )
 
-# %% ../../../nbs/studies/graph/11_methods.ipynb #4243156f
+# %% ../../../nbs/studies/graph/11_methods.ipynb #4d8d6a75
 def _describe_model(summary: GraphSummary) -> Iterator[str]:
     nouns, parameters, lag_count = (
         get_nouns(summary),
@@ -140,7 +140,7 @@ def _describe_focus_and_subjects(summary: GraphSummary) -> Iterator[str]:
         yield (
             f"Each term also had a penalty, which for the focus {regions} was "
             f"divided by {weight:g} "
-            "(focus_weight), so these regions get more edges by construction."
+            "(focus_weight), so they get more edges by construction."
             if weight > 1
             else f"The focus {regions} had no discount on the term penalty "
             "(focus_weight 1), so the "
