@@ -9,7 +9,6 @@ the largest sum of the proportional set sizes of that process and its workers. N
 import argparse
 import os
 import re
-import subprocess
 import sys
 import tempfile
 import time
