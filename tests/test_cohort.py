@@ -160,7 +160,6 @@ def test_abide_table_records_exclusions(tmp_path):
         "5 1 (positive)",
         "no image (2)",
         "192 voxels",
-        "Memory",
         "commas, header on line 1",
     ]:
         assert expected in plan.describe_inputs()

@@ -34,8 +34,6 @@ def test_baselines_match_scikit_learn_on_all_rows():
     logistic = LogisticRegression(
         solver="saga", C=0.4 / (penalty * labels.std()), l1_ratio=0.4, tol=1e-8, max_iter=1000
     )
-    if logistic.penalty == "l2":  # scikit-learn before 1.8 ignores `l1_ratio` otherwise
-        logistic.set_params(penalty="elasticnet")
     cases = {
         "ridge": ({"penalty": 100}, Ridge(100 * np.sum(A**2) / 2400).fit(A, b).coef_),
         "lasso": ({"penalty": 0.2}, Lasso(penalty / 2400, tol=1e-10).fit(A, b).coef_),

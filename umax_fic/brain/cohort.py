@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['Result', 'Cohort', 'CohortPlan', 'plan_cohort', 'plan_scoring', 'read_cohort']
 
-# %% ../../nbs/brain/11_cohort.ipynb #0a0ec4c8
+# %% ../../nbs/brain/11_cohort.ipynb #510bda0e
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, fields, replace
@@ -28,7 +28,6 @@ from .repeats import find_subject_keys, find_visit_stems, merge_groups
 from .subjects import Subjects, check_remaining, check_subject_design, gather_subjects
 from ..core.arrays import Floats
 from ..core.errors import ErrorCollector, InputError, format_truncated_list
-from ..core.memory import format_bytes, get_available_memory
 from ..core.progress import ProgressCallback
 from ..io.participants import Classes, read_participants
 from ..io.spec import ColumnSpec, InputSpec, Role, list_problems
@@ -47,7 +46,7 @@ from ..model_selection.splits import check_sample_size
 
 Result = TypeVar("Result")
 
-# %% ../../nbs/brain/11_cohort.ipynb #b5b5c11b
+# %% ../../nbs/brain/11_cohort.ipynb #361a64fd
 @dataclass(frozen=True, eq=False, repr=False)
 class Cohort(Subjects):
     """Subjects with their scans as the rows of `X`, whose columns are the features of `space`."""
@@ -96,14 +95,10 @@ class CohortPlan(Subjects):
         for name, column in () if self.confounds is None else self.confounds.items():
             kind = "numeric" if column.dtype == float else f"{column.nunique()} categories"
             lines.append(f"Confound: {name} ({kind})")
-        required = format_bytes(self.reader.estimate_memory(self.entries, 3))
-        memory = (
-            f"Memory: about {required} needed, {format_bytes(get_available_memory())} available"
-        )
         guesses = list(map(str, self.guesses))
         notes = [note for note in self.notes if note not in guesses]
         notes += [f"Guess: {text}" for text in guesses]
-        return "\n".join([*lines, *self.reader.describe_plan(), memory, *notes])
+        return "\n".join([*lines, *self.reader.describe_plan(), *notes])
 
 # %% ../../nbs/brain/11_cohort.ipynb #870ce876
 def _run_without_invalid_scans(

@@ -6,7 +6,7 @@
 __all__ = ['Note', 'ScanEntry', 'NamedSource', 'Regions', 'FeatureSpace', 'ScanError', 'exclude_scans', 'FeatureMatrix',
            'ReadContext', 'FeatureReader', 'build_new_reader']
 
-# %% ../../../nbs/brain/features/00_base.ipynb #72c9ae06
+# %% ../../../nbs/brain/features/00_base.ipynb #ba08e197
 from abc import ABC, abstractmethod
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
@@ -19,6 +19,7 @@ from numpy.typing import NDArray
 
 from ...core.arrays import Floats, Ints
 from ...core.errors import InputError
+from ...core.memory import estimate_study_memory
 from ...core.progress import ProgressCallback
 from ...io.spec import Guess, Problem, list_problems
 from ...model_selection.transformers import FeatureTransformer
@@ -199,7 +200,7 @@ class ReadContext:
     jobs: int = 1
     has_classes: bool = False  # whether `y` holds class indices
 
-# %% ../../../nbs/brain/features/00_base.ipynb #0e013c4e
+# %% ../../../nbs/brain/features/00_base.ipynb #c061dcf2
 class FeatureReader(ABC):
     """The `inputs` of one kind of feature, with the options for reading them."""
 
@@ -212,6 +213,7 @@ class FeatureReader(ABC):
     decisions: Mapping[str, Any] = {}  # its entry in `InputSpec.features`; replaced, never updated
     inputs: Any
     feature_count: int  # set by `check_scans`; an upper bound will do
+    shared_copy_count = 2  # float32 copies of the matrix that the reader and the cohort hold
 
     @abstractmethod
     def list_sources(self) -> list[tuple[str | None, Any]]:
@@ -241,11 +243,12 @@ class FeatureReader(ABC):
         """The lines of a dry run about the features."""
         return [f"Features (`{self.parameter}`): up to {self.feature_count:,}"]
 
-    def estimate_memory(self, entries: Sequence[ScanEntry], copy_count: int) -> int:
-        """The bytes that work on `copy_count` copies of the matrix needs."""
-        matrix_bytes = 4 * len(entries) * self.feature_count  # transformers hold two more copies
-        gram_bytes = 16 * len(entries) * min(len(entries), self.feature_count)
-        return (copy_count + 2) * matrix_bytes + copy_count * (gram_bytes + 100_000_000)
+    def estimate_memory(
+        self, entries: Sequence[ScanEntry], job_count: int = 1, is_harmonised: bool = False
+    ) -> int:
+        """The peak bytes of a study of `entries`."""
+        copy_counts = self.shared_copy_count + is_harmonised, 1 + is_harmonised
+        return estimate_study_memory(len(entries), self.feature_count, *copy_counts, job_count)
 
     @abstractmethod
     def read_scans(self, entries: Sequence[ScanEntry], context: ReadContext) -> FeatureMatrix:

@@ -262,7 +262,7 @@ class MultimodalSpace(FeatureSpace):
             )
         return np.array(blocks)
 
-# %% ../../../nbs/brain/features/05_multimodal.ipynb #e6d62712
+# %% ../../../nbs/brain/features/05_multimodal.ipynb #5c4c2e27
 @contextmanager
 def _exclude_whole_scans(
     entries: Sequence[ScanEntry], part_entries: Sequence[ScanEntry]
@@ -277,7 +277,7 @@ def _exclude_whole_scans(
 class MultimodalReader(FeatureReader):
     """Several readers of the same scans, and the source of each."""
 
-    scan_noun = "scan"
+    scan_noun, shared_copy_count = "scan", 3
 
     def __init__(self, parts: Sequence[FeatureReader], sources: Sequence[Source] = ()) -> None:
         self.parts, self.inputs, self.sources = parts, [part.inputs for part in parts], sources
@@ -296,16 +296,11 @@ class MultimodalReader(FeatureReader):
         for part, part_entries in self._split_entries(entries):
             with _exclude_whole_scans(entries, part_entries):
                 notes += part.check_scans(part_entries, context)
+        self.feature_count = sum(part.feature_count for part in self.parts)
         return notes
 
     def describe_plan(self) -> list[str]:
         return [line for part in self.parts for line in part.describe_plan()]
-
-    def estimate_memory(self, entries: Sequence[ScanEntry], copy_count: int) -> int:
-        return sum(
-            part.estimate_memory(part_entries, copy_count)
-            for part, part_entries in self._split_entries(entries)
-        )
 
     def read_scans(self, entries: Sequence[ScanEntry], context: ReadContext) -> FeatureMatrix:
         parts, technical = list[FeatureMatrix](), dict[str, Floats]()

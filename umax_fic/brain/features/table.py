@@ -208,7 +208,7 @@ def _respell_columns(frame: pd.DataFrame, names: Sequence[str]) -> pd.DataFrame:
         columns={others[key]: name for name in absent if (key := normalise_name(name)) in others}
     )
 
-# %% ../../../nbs/brain/features/02_table.ipynb #96ceb69e
+# %% ../../../nbs/brain/features/02_table.ipynb #a5af436e
 @dataclass(eq=False)
 class TableReader(FeatureReader):
     """Feature tables; with the `space` and `weights` of a map, those of new subjects."""
@@ -286,7 +286,7 @@ class TableReader(FeatureReader):
         X[is_off_scale] = np.nan
         exclude_scans(entries, _find_incomplete_rows(X, limits, self.weights) | invalid)
         self.fitted_space = space or TableSpace(names, limits, is_zero_missing, patterns)
-        self.X, self.feature_count = X, len(names)
+        self.X, self.feature_count = np.ascontiguousarray(X), len(names)  # as folds gather rows
         self.decisions = {**self.decisions, "columns": names}
         if unmatched := format_truncated_list(self.table.unmatched_ids):
             notes.append(f"Left out, as some feature tables lack them: {unmatched}.")

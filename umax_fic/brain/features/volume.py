@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['Images', 'CUBE_SIDE_MM', 'VolumeSpace', 'to_image', 'ImageReader', 'VolumeReader', 'NewVolumeReader']
 
-# %% ../../../nbs/brain/features/01_volume.ipynb #7c4cd9c0
+# %% ../../../nbs/brain/features/01_volume.ipynb #299a3a54
 import os
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
@@ -32,7 +32,6 @@ from ..volume.intensity import check_new_scales, check_training_scales
 from umax_fic.brain.volume.layout import (
     Layout,
     check_spaces,
-    estimate_memory,
     find_most_common_space,
     plan_layout,
 )
@@ -152,10 +151,11 @@ def to_image(item: Any, mask: Image | None) -> Any:
     affine = np.eye(4) if mask is None else mask.space.affine
     return nib.Nifti1Image(item.view(np.uint8) if item.dtype == bool else item, affine, dtype="f4")
 
-# %% ../../../nbs/brain/features/01_volume.ipynb #36a1f859
+# %% ../../../nbs/brain/features/01_volume.ipynb #20e2f501
 class ImageReader(FeatureReader):
     parameter, scan_noun = "images", "image"
     path_columns = get_names("image_column")
+    shared_copy_count = 1
     layout: Layout | Grid
     mask_image: Image | None
 
@@ -192,9 +192,6 @@ class ImageReader(FeatureReader):
 
     def describe_plan(self) -> list[str]:
         return [f"Mask: up to about {self.layout.n_voxels:,} voxels, in {self.layout.space}"]
-
-    def estimate_memory(self, entries: Sequence[ScanEntry], copy_count: int) -> int:
-        return estimate_memory(entries, self.layout.n_voxels, copy_count)
 
     def _read_volumes(
         self,
@@ -317,7 +314,7 @@ class VolumeReader(ImageReader):
         space = VolumeSpace(grid, self.atlas, tuple(covariates))
         return FeatureMatrix(X, space, notes, duplicate_labels, covariates)
 
-# %% ../../../nbs/brain/features/01_volume.ipynb #5c3cb1a7
+# %% ../../../nbs/brain/features/01_volume.ipynb #acee3e5a
 @dataclass(eq=False)
 class NewVolumeReader(ImageReader):
     """Images to score with a map of these `weights`; `resample` accepts another grid."""
@@ -329,6 +326,7 @@ class NewVolumeReader(ImageReader):
 
     def __post_init__(self) -> None:
         self.layout = grid = self.space.grid
+        self.feature_count = grid.n_voxels
         self.native = native = grid.native or grid.space  # arrays lie where training images did
         inside = (
             grid.mask if native.is_same_grid(grid.space) else np.broadcast_to(True, native.shape)
@@ -337,7 +335,7 @@ class NewVolumeReader(ImageReader):
 
     def check_scans(self, entries: Sequence[ScanEntry], context: ReadContext) -> list[str]:
         task = f"Scoring {len(entries):,} scans"
-        check_memory(self.estimate_memory(entries, 1), task, "Score fewer at a time.")
+        check_memory(4 * len(entries) * self.layout.n_voxels, task, "Score fewer at a time.")
         fix = None if self.resample else "pass `resample=True`"
         return check_spaces(entries, [self.native, self.layout.space], fix)
 

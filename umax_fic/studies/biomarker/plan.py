@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['BiomarkerPlan', 'check_cohort', 'plan_biomarker_study', 'build_problem_arrays']
 
-# %% ../../../nbs/studies/biomarker/01_plan.ipynb #47bcf38a
+# %% ../../../nbs/studies/biomarker/01_plan.ipynb #e631e27e
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -16,7 +16,7 @@ from ...brain.cohort import Cohort, CohortPlan, plan_cohort
 from ...brain.features.registry import build_reader
 from ...brain.subjects import Subjects
 from ...core.errors import InputError, format_truncated_list
-from ...core.memory import check_memory
+from ...core.memory import check_memory, format_bytes, get_available_memory
 from ...io.spec import Guess
 from ...model_selection.splits import Folds
 from .config import BiomarkerConfig
@@ -25,7 +25,7 @@ from ...validation.confounds import build_confound_design
 from ...validation.harmonisation import SiteHarmoniser
 from ...validation.metrics import compute_residuals
 
-# %% ../../../nbs/studies/biomarker/01_plan.ipynb #db67c099
+# %% ../../../nbs/studies/biomarker/01_plan.ipynb #1d9b4529
 @dataclass(frozen=True)
 class BiomarkerPlan:
     """Inputs that passed every check, with the `warnings` that a reader of the result needs."""
@@ -41,10 +41,19 @@ class BiomarkerPlan:
         """Each decision about the inputs so far that the user did not state."""
         return self.cohort.guesses
 
+    @property
+    def required_bytes(self) -> int:
+        """An estimate of the study's peak memory on this machine."""
+        is_harmonised = bool(self.site_column and self.config.harmonise)
+        job_count = 1 if self.config.scheduler else effective_n_jobs(self.config.jobs)
+        return self.cohort.reader.estimate_memory(self.cohort.entries, job_count, is_harmonised)
+
     def describe_inputs(self) -> str:
         """The text of a dry run."""
         warnings = [f"Warning: {text}" for text in self.warnings]
-        return "\n".join([self.cohort.describe_inputs(), *warnings])
+        required, available = map(format_bytes, (self.required_bytes, get_available_memory()))
+        memory = f"Memory: about {required} needed, {available} available"
+        return "\n".join([self.cohort.describe_inputs(), *warnings, memory])
 
 
 def check_cohort(cohort: Subjects, folds: Folds) -> list[str]:
@@ -66,7 +75,7 @@ def check_cohort(cohort: Subjects, folds: Folds) -> list[str]:
         )
     return list(dict.fromkeys(warnings))
 
-# %% ../../../nbs/studies/biomarker/01_plan.ipynb #6fa45a8c
+# %% ../../../nbs/studies/biomarker/01_plan.ipynb #3cc705ab
 _SAVED_OPTIONS = "measure", "hemisphere", "variable"  # these hold for new subjects too
 
 
@@ -102,13 +111,12 @@ def plan_biomarker_study(config: BiomarkerConfig) -> BiomarkerPlan:
     options = {name: value for name in _SAVED_OPTIONS if (value := getattr(config, name))}
     cohort = replace(cohort, spec=replace(cohort.spec, options=options))
     sites = next(iter(cohort.spec.get_column_names("sites")), None)
+    plan = BiomarkerPlan(cohort, folds, sites, warnings, config)
     if not config.scheduler:
         jobs = effective_n_jobs(config.jobs)
-        required = cohort.reader.estimate_memory(
-            cohort.entries, 1 + (2 + 2 * bool(sites and config.harmonise)) * jobs
-        )
-        check_memory(required, f"Running {jobs} jobs", "Use fewer `jobs`.")
-    return BiomarkerPlan(cohort, folds, sites, warnings, config)
+        remedy = "Use fewer `jobs`." if jobs > 1 else "Use fewer features, or a machine with more."
+        check_memory(plan.required_bytes, f"The study with `jobs={jobs}`", remedy)
+    return plan
 
 # %% ../../../nbs/studies/biomarker/01_plan.ipynb #b3817cdb
 def build_problem_arrays(
