@@ -147,6 +147,11 @@ def test_small_cohorts_repeat_their_folds_by_default(count, expected):
     assert BiomarkerConfig("", target="").count_repeats(count) == expected
 
 
+def test_large_inputs_get_fewer_repeats():
+    counts = [BiomarkerConfig("", target="").count_repeats(60, 60 * n) for n in (6e4, 2e5, 1e6)]
+    assert counts == [8, 2, 1]
+
+
 def test_summary_states_the_share_that_was_left_out():
     rng, y = np.random.default_rng(0), np.arange(80) % 2
     ages = np.where(np.arange(80) < 20, np.nan, rng.normal(40, 5, 80))

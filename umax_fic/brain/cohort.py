@@ -46,7 +46,7 @@ from ..model_selection.splits import check_sample_size
 
 Result = TypeVar("Result")
 
-# %% ../../nbs/brain/11_cohort.ipynb #361a64fd
+# %% ../../nbs/brain/11_cohort.ipynb #3ac8acbd
 @dataclass(frozen=True, eq=False, repr=False)
 class Cohort(Subjects):
     """Subjects with their scans as the rows of `X`, whose columns are the features of `space`."""
@@ -77,7 +77,7 @@ class CohortPlan(Subjects):
         return ReadContext(*design, has_classes=bool(self.classes))
 
     def describe_inputs(self) -> str:
-        """The join, the class counts, the number of features and the memory needed."""
+        """The join, the class counts and the number of features."""
         lines = [f"Subjects: {self.n_subjects} with {self.reader.parameter} and every value needed"]
         for entry in self.entries[:3]:
             is_stack = entry.source is self.entries[-1].source and self.n_subjects > 1

@@ -44,7 +44,7 @@ from umax_fic.validation.stability import (
     run_split_half,
 )
 
-# %% ../../../nbs/studies/biomarker/03_analysis.ipynb #97748ec8
+# %% ../../../nbs/studies/biomarker/03_analysis.ipynb #706bf453
 class _Execution(TypedDict):
     seed: int
     jobs: int
@@ -69,7 +69,9 @@ class MapProblem:
     @property
     def repeats(self) -> int:
         """How often the folds are drawn."""
-        return self.config.count_repeats(int(self.arrays.group_indices.max()) + 1)
+        return self.config.count_repeats(
+            int(self.arrays.group_indices.max()) + 1, self.arrays.X.size
+        )
 
     @property
     def execution(self) -> _Execution:

@@ -24,18 +24,18 @@ from ...validation.learning_curve import PART_COUNTS
 from ...validation.nested_fits import count_nested_steps
 from ...validation.sequential_test import STEP_COUNT
 
-# %% ../../../nbs/studies/biomarker/02_duration.ipynb #eb2970ba
+# %% ../../../nbs/studies/biomarker/02_duration.ipynb #a82f30cc
 MAX_TRIAL_SUBJECTS, WARM_UP_SUBJECTS = 300, 16
 MAX_ROWS_PER_COLUMN = 2  # beyond it, even an inner fold has more subjects than features
 LOCATION_FITS = 8  # the certificates and the ambiguity cost about as much as this many UMAX fits
 
 
-def _count_map_fits(plan: BiomarkerPlan) -> tuple[float, float]:
+def _count_map_fits(plan: BiomarkerPlan, feature_count: int) -> tuple[float, float]:
     """How often one map fits all methods, and UMAX alone. Half a cohort counts as half a fit."""
     config, cohort = plan.config, plan.cohort
     target, y = cohort.target.split_problems(np.asarray(cohort.y))[0]
     arrays = CohortArrays(np.empty((len(y), 0)), y, target, None, cohort.groups, cohort.sites)
-    repeats = config.count_repeats(int(arrays.group_indices.max()) + 1)
+    repeats = config.count_repeats(int(arrays.group_indices.max()) + 1, len(y) * feature_count)
     count_steps = partial(count_nested_steps, arrays, plan.folds, config.inner_folds)
     umax_count = LOCATION_FITS + STEP_COUNT * repeats / 2 + count_steps() * config.permutations
     umax_count += count_steps(repeats) * len(PART_COUNTS) / 2 if config.learning_curve else 0
@@ -67,6 +67,6 @@ def estimate_map_seconds(plan: BiomarkerPlan) -> float:
         methods, train[np.unique(np.linspace(0, len(train) - 1, WARM_UP_SUBJECTS).astype(int))]
     )
     seconds = [measure_seconds(partial(fit_methods, subset, train)) for subset in (methods, umax)]
-    fitting_seconds = len(problems) * float(np.dot(seconds, _count_map_fits(plan)))
+    fitting_seconds = len(problems) * float(np.dot(seconds, _count_map_fits(plan, X.shape[1])))
     linear_count = min(count, max(MAX_ROWS_PER_COLUMN * X.shape[1], len(X)))
     return float(reading_seconds * count + fitting_seconds * np.sqrt(count * linear_count)) / len(X)
