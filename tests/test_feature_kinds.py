@@ -99,6 +99,30 @@ def test_whole_brain_totals_are_features_only_if_selected_by_name():
     assert selected.space.names == ["CortexVol", *REGIONAL_MEASURES]
 
 
+def test_a_word_in_a_region_name_is_not_a_measure():
+    thickness = [f"L_Area_{k}_thickness" for k in range(6)]
+    areas = [f"lh_region{k}_area" for k in range(5)]
+    volumes = ["Left-Accumbens-area", "Right-Accumbens-area", "Left-Putamen", "Right-Putamen"]
+    for names, expected in [
+        (thickness + areas, ["thickness"] * 6 + ["area"] * 5),
+        (thickness + volumes, ["thickness"] * 6 + ["other"] * 4),
+    ]:
+        values = np.random.default_rng(0).normal(1000, 50, (60, len(names)))
+        reader = TableReader(pd.DataFrame(values, simulate_features().index, names))
+        assert read_matrix(reader).space.get_feature_blocks().tolist() == expected
+
+
+def test_a_class_that_is_not_listed_is_not_called_missing():
+    features = simulate_features()
+    groups = ["a", "b", "c"] * 19 + ["a", "b", None]
+    table = pd.DataFrame({"participant_id": features.index, "group": groups})
+    plan = plan_cohort(
+        table, TableReader(features), target="group", classes=["a", "b"], positive="b"
+    )
+    counts = plan.dropped["reason"].value_counts().to_dict()
+    assert counts == {"group is not one of the classes": 19, "missing group": 1}
+
+
 def test_feature_rows_are_matched_by_visit_id():
     features = simulate_features().reset_index(drop=True)
     keys = {"participant_id": [f"sub-{k // 2}" for k in range(60)], "visit_id": ["a", "b"] * 30}

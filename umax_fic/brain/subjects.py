@@ -134,7 +134,7 @@ def _rank_visits(entries: Sequence[ScanEntry], table: pd.DataFrame | None) -> In
         keys.append((session_keys[session], get_visit_sort_key("_".join(words)), line))
     return np.argsort(sorted(range(len(keys)), key=keys.__getitem__))
 
-# %% ../../nbs/brain/10_subjects.ipynb #24b42496
+# %% ../../nbs/brain/10_subjects.ipynb #7bf712f4
 def gather_subjects(
     join: ScanJoin,
     table: pd.DataFrame | None,
@@ -149,6 +149,8 @@ def gather_subjects(
     for entry in join.entries:
         if entry.line in missing and entry.line in variables.invalid:
             problems.append(Problem("subject", entry.id, variables.invalid[entry.line]))
+        elif entry.line in variables.unlisted:
+            dropped.append((entry.id, variables.unlisted[entry.line]))
         elif entry.line in missing:
             dropped.append((entry.id, f"missing {', '.join(missing[entry.line])}"))
     dropped += [(problem.subject, problem.reason) for problem in problems]

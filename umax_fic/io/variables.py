@@ -73,15 +73,19 @@ class VariableRoles:
         ]
         return [name for name in choices if name and not is_disabled(name)]
 
-# %% ../../nbs/io/14_variables.ipynb #e3308e45
+# %% ../../nbs/io/14_variables.ipynb #4c545232
 @dataclass(frozen=True, eq=False)
 class Variables:
-    """The `values` of each of `columns`: floats, or labels. The target's are class indices."""
+    """The `values` of each of `columns`: floats, or labels. The target's are class indices.
+
+    By line, `invalid` has the reason for a rejected cell, and `unlisted` that for an unused class.
+    """
 
     values: dict[ColumnSpec, pd.Series] = field(default_factory=dict)
     classes: Classes | None = None
     invalid: dict[int, str] = field(default_factory=dict)
     guesses: tuple[Guess, ...] = ()
+    unlisted: dict[int, str] = field(default_factory=dict)
 
     @property
     def columns(self) -> tuple[ColumnSpec, ...]:
@@ -197,7 +201,7 @@ def _resolve_event(table: pd.DataFrame, roles: VariableRoles) -> list[ColumnSpec
         return []
     return [ColumnSpec(roles.event, "event", True)]
 
-# %% ../../nbs/io/14_variables.ipynb #c951c9a4
+# %% ../../nbs/io/14_variables.ipynb #b89d7435
 def _load_column(table: pd.DataFrame, spec: ColumnSpec) -> pd.Series:
     if spec.is_guessed:
         return (read_families if spec.role == "groups" else read_pooled_sites)(table, spec.name)
@@ -229,7 +233,14 @@ def _load_target(table: pd.DataFrame, roles: VariableRoles) -> Variables:
             column, roles.positive, tuple(map(str, roles.classes)), roles.ordered
         )
     spec = ColumnSpec(roles.target, "target", bool(target.classes))
-    return Variables({spec: pd.Series(y, table.index), **values}, target.classes or None, invalid)
+    unlisted = {}
+    if roles.classes:
+        is_unlisted = np.isnan(y) & read_text_column(table, roles.target).notna().to_numpy()
+        unlisted = dict.fromkeys(
+            table.index[is_unlisted], f"{roles.target} is not one of the classes"
+        )
+    values = {spec: pd.Series(y, table.index), **values}
+    return Variables(values, target.classes or None, invalid, unlisted=unlisted)
 
 
 def read_variables(table: pd.DataFrame, roles: VariableRoles, errors: ErrorCollector) -> Variables:
@@ -254,7 +265,7 @@ def read_variables(table: pd.DataFrame, roles: VariableRoles, errors: ErrorColle
             values[spec] = (
                 read_text_column(table, spec.name) if is_stated else _load_column(table, spec)
             )
-    return Variables(values, outcome.classes, invalid, tuple(guesses))
+    return Variables(values, outcome.classes, invalid, tuple(guesses), outcome.unlisted)
 
 # %% ../../nbs/io/14_variables.ipynb #302c0363
 UNKNOWN_SITE = "unknown site"

@@ -6,14 +6,14 @@
 __all__ = ['MAX_EFFECT_ROWS', 'plot_coefficient_matrices', 'comparison_plot', 'focus_plot', 'plot_edge_stability',
            'plot_network_effects']
 
-# %% ../../nbs/report/21_graph_plots.ipynb #d2a1209f
+# %% ../../nbs/report/21_graph_plots.ipynb #0a638e54
 from collections.abc import Mapping
 
 import numpy as np
 import pandas as pd
 
 from ..core.arrays import Floats
-from .graph_brains import get_focus_mask, select_drawn_edges
+from .graph_brains import apply_effect_weights, get_focus_mask, select_drawn_edges
 from umax_fic.report.style import (
     GREY,
     PALETTE,
@@ -90,11 +90,11 @@ def focus_plot(regions: pd.DataFrame, most: int = 30) -> JournalFigure:
     figure.legend(loc="outside upper center", ncols=4)
     return figure
 
-# %% ../../nbs/report/21_graph_plots.ipynb #f46e187c
+# %% ../../nbs/report/21_graph_plots.ipynb #52009b5d
 @apply_report_style
 def plot_edge_stability(edges: pd.DataFrame) -> JournalFigure:
     """The stability of the undirected `edges` and the arrows, against their size."""
-    rows = select_drawn_edges(edges)
+    rows = apply_effect_weights(select_drawn_edges(edges))
     figure = create_figure(2.4, SINGLE_COLUMN)
     ax, x, y = figure.add_subplot(), rows["weight"].abs(), rows["stability"]
     for kind, label, marker, colour in [

@@ -182,7 +182,7 @@ def describe_locations(
         paragraphs.append(text if label is None else f"For {label}: {text[0].lower()}{text[1:]}")
     return paragraphs
 
-# %% ../../../nbs/studies/biomarker/13_cohort_text.ipynb #0354af5b
+# %% ../../../nbs/studies/biomarker/13_cohort_text.ipynb #8227294b
 def format_claims(certificates: pd.DataFrame, feature_noun: str) -> pd.DataFrame:
     """`certificates` as the report prints them."""
     table = certificates.assign(regions=certificates["regions"].map(shorten_alternatives))
@@ -223,12 +223,14 @@ def select_location_panels(
                 "and negative if blue."
             )
         elif not claim_map.any() and pattern[columns].any():
-            panels[f"{prefix}significant pattern"] = pattern / np.abs(pattern[columns]).max()
+            peak = np.abs(pattern[columns]).max()
+            panels[f"{prefix}significant pattern"] = pattern / peak
             labels.append("correlation / peak")
             captions.append(
                 "The pattern is the correlation with the target, where it is significant at a "
                 "family-wise level of 5%. It shows association, and does not locate a cause."
             )
+            captions.append(f"{prefix}The peak is {peak:.2f} in size.")
     return LocationPanels(
         panels, " or ".join(dict.fromkeys(labels)), " ".join(dict.fromkeys(captions))
     )

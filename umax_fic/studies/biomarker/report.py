@@ -32,7 +32,7 @@ from ...validation.metrics import CHANCE, METRICS, UMAX
 Maps = Mapping[str, Floats]
 Tables = Mapping[str, pd.DataFrame]
 
-# %% ../../../nbs/studies/biomarker/16_report.ipynb #c73df8e5
+# %% ../../../nbs/studies/biomarker/16_report.ipynb #a7bcbd83
 def list_key_results(summary: BiomarkerSummary, tables: Tables) -> Iterator[tuple[str, str, str]]:
     """A heading, a value and its explanation for each number in the report's summary."""
     rows: Any = tables["performance"].query("method == @UMAX").set_index("metric")
@@ -63,7 +63,10 @@ def list_key_results(summary: BiomarkerSummary, tables: Tables) -> Iterator[tupl
     if "agreement" in rows.index:
         reference = "0 is unrelated, 1 is identical"
         if "null_agreement" in rows.index:
-            reference = f"permuted targets give {rows['value']['null_agreement']:z.2f}"
+            null_agreement = rows["value"]["null_agreement"]
+            reference = (
+                f"a few permuted targets give {null_agreement:z.2f}, which is a noisy figure"
+            )
         yield (
             "Does the map repeat?",
             f"{rows['value']['agreement']:z.2f}",

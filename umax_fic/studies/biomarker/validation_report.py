@@ -32,7 +32,7 @@ from umax_fic.studies.biomarker.validation_text import (
 from ...validation.clinical import format_estimate
 from ...validation.metrics import CHANCE
 
-# %% ../../../nbs/studies/biomarker/28_validation_report.ipynb #966a7fe7
+# %% ../../../nbs/studies/biomarker/28_validation_report.ipynb #ec58f328
 def _list_key_results(summary: Summary, tables: Tables) -> Iterator[tuple[str, str, str]]:
     """A heading, a value and its explanation for each tile."""
     rows, target = get_main_rows(tables["metrics"]), get_validation_target(summary)
@@ -73,7 +73,7 @@ def _list_key_results(summary: Summary, tables: Tables) -> Iterator[tuple[str, s
         ]
         verdicts = [f"The predictions are {faults}."] if faults else []
         if sites := find_miscalibrated_sites(tables["metrics"]):
-            verdicts.append(f"Calibration fails at {len(sites)} of the sites.")
+            verdicts.append(f"Calibration fails at {len(sites)} of the sites. Over all sites:")
         yield (
             "Is it calibrated?",
             "No" if verdicts else "No fault shown",

@@ -51,7 +51,7 @@ def _format_metrics(rows: pd.DataFrame, names: list[str]) -> str:
         f"{METRIC_NAMES[name]} {format_row(rows.loc[name])}" for name in names if name in rows.index
     )
 
-# %% ../../../nbs/studies/biomarker/27_validation_text.ipynb #54ffb2d2
+# %% ../../../nbs/studies/biomarker/27_validation_text.ipynb #8ab88d03
 def _describe_discrimination(summary: Summary, tables: Tables) -> Iterator[str]:
     rows, metric = get_main_rows(tables["metrics"]), get_validation_target(summary).metrics[0]
     if metric not in rows.index:
@@ -115,10 +115,13 @@ def _describe_predictions(summary: Summary, metrics: pd.DataFrame) -> Iterator[s
     if calibration := _format_metrics(rows, ["calibration_slope", "calibration_offset"]):
         faults = " and ".join(find_calibration_faults(rows))
         sites = format_truncated_list(find_miscalibrated_sites(metrics), 6)
-        opening = "On average over sites, they" if sites else "They"
-        yield f"{opening} are {faults or 'not shown to be miscalibrated'}: {calibration}."
         if sites:
             yield f"They are miscalibrated at {sites}."
+        if faults or not sites:
+            opening = "Over all sites together, they" if sites else "They"
+            yield f"{opening} are {faults or 'not shown to be miscalibrated'}: {calibration}."
+        else:
+            yield f"These errors cancel over all sites together, which have {calibration}."
     offsets = metrics.query("variable == 'site' and metric == 'calibration_offset'")
     if len(offsets) > 1 and len(biased := offsets[(offsets["low"] > 0) | (offsets["high"] < 0)]):
         values = [f"{row['subset']} {format_row(row)}" for _, row in biased.iterrows()]
