@@ -106,8 +106,8 @@ def find_visit_stems(ids: Sequence[str], X: Floats, sites: NDArray[Any] | None) 
         minimum = max(minimum, MIN_PERSON_CORRELATION)
     return stems.tolist() if excess > minimum else None
 
-# %% ../../nbs/brain/09_repeats.ipynb #9710c48e
-BLOCK_SIZE = 2**16  # distances at a time: their matrix is never held whole
+# %% ../../nbs/brain/09_repeats.ipynb #46819be0
+BLOCK_SIZE = 2**13  # distances at a time: their matrix is never held whole
 SKETCH_WIDTH = 256  # preserves distances to about 10%
 DUPLICATE_RATIO = 0.25  # a duplicate's distance, relative to that of the tenth nearest neighbour
 BINARY_DUPLICATE_RATIO = 0.05  # lower, since unrelated lesions can fill the same territory
