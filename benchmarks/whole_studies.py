@@ -92,7 +92,7 @@ STUDIES = {
     "images, 208 at 5 mm": partial(write_image_study, 208, 5),
     "images, 208 at 2.3 mm": partial(write_image_study, 208, 2.3),
     "images, 2,080 at 5 mm": partial(write_image_study, 2080, 5),
-    "connectomes, 100 of 1,000 regions": partial(write_connectome_study, 100, 1000),
+    "connectomes, 40 of 1,000 regions": partial(write_connectome_study, 40, 1000),
     "table, 500 x 20,000": partial(write_table_study, 500, 20_000),
     "table, 5,000 x 2,000": partial(write_table_study, 5000, 2000),
     "table, 40,000 x 2,000": partial(write_table_study, 40_000, 2000),

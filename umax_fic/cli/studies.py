@@ -140,7 +140,36 @@ def _run_graph(
         estimate_seconds = partial(estimate_graph_seconds, config)
         _run_study(context, config, plan_graph_study, graph_study, estimate_seconds)
 
-# %% ../../nbs/cli/02_studies.ipynb #e0a931cc
+# %% ../../nbs/cli/02_studies.ipynb #4501d08a
+def _save_graph_demo(directory: Path, overwrite: bool) -> str:
+    """Run and save the graph demo without a progress bar, and return its headline."""
+    with freeze_imported_objects():
+        from umax_fic.studies.graph.demo import run_graph_demo
+
+    study = run_graph_demo(progress=False)
+    study.save(directory, overwrite=overwrite)
+    return study.headline
+
+
+def _save_demos(context: typer.Context, directories: dict[str, Path], overwrite: bool) -> None:
+    """Save the demos named in `directories`; with a second core, the graph runs on that one."""
+    from joblib import Parallel, cpu_count, delayed
+
+    graph_paths = [directories["graph"]] if "graph" in directories else []
+    start_tasks = Parallel(min(cpu_count(), 2), return_as="generator")
+    headlines = start_tasks(
+        delayed(_save_graph_demo)(path.resolve(), overwrite) for path in graph_paths
+    )
+    if "map" in directories:
+        with freeze_imported_objects():
+            from umax_fic.studies.biomarker.demo import run_map_demo
+
+        _save_study(context, run_map_demo(), directories["map"], overwrite)
+    for headline, path in zip(headlines, graph_paths, strict=True):
+        print_message(context, headline, err=False)
+        typer.echo(f"Report: {path / 'report.html'}\n")
+
+
 @commands.command("demo", cls=Command)
 def _run_demo(
     context: typer.Context,
@@ -151,21 +180,14 @@ def _run_demo(
 ) -> None:
     """Run both studies on small simulated data, offline."""
     with handle_errors(context):
-        with freeze_imported_objects():
-            from umax_fic.io.result_store import MANIFEST, check_output_directory
-            from umax_fic.studies.biomarker.demo import run_map_demo
-            from umax_fic.studies.graph.demo import run_graph_demo
+        from umax_fic.io.result_store import MANIFEST, check_output_directory
 
-        studies: dict[Path, Any] = {out / "map": run_map_demo, out / "graph": run_graph_demo}
-        existing = [
-            directory for directory in studies if (directory / MANIFEST).exists() and not overwrite
-        ]
-        for directory in studies.keys() - existing:
-            check_output_directory(directory, overwrite)
-        for directory, study in studies.items():
-            if directory in existing:
-                typer.echo(
-                    f"Kept the earlier {directory / 'report.html'}; --overwrite runs it again."
-                )
+        directories = {}
+        for name in ("map", "graph"):
+            if (out / name / MANIFEST).exists() and not overwrite:
+                report = out / name / "report.html"
+                typer.echo(f"Kept the earlier {report}; --overwrite runs it again.")
             else:
-                _save_study(context, study(), directory, overwrite)
+                check_output_directory(out / name, overwrite)
+                directories[name] = out / name
+        _save_demos(context, directories, overwrite)
