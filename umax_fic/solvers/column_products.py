@@ -24,7 +24,7 @@ from umax_fic.solvers.spectra import (
 
 GRAM_BLOCK_SIZE = 512  # columns per rank-k update, so that a block stays in the CPU cache
 
-# %% ../../nbs/solvers/01_column_products.ipynb #ecca0310
+# %% ../../nbs/solvers/01_column_products.ipynb #b43bfea9
 class ColumnMatrix(ABC):
     """A data matrix A of `shape` (m, n), accessed by columns.
 
@@ -79,6 +79,17 @@ class ColumnMatrix(ABC):
     @cached_property
     def gram(self) -> Floats:
         return self.compute_gram()
+
+    @property
+    def is_compressed(self) -> bool:
+        """Whether the rows stand for more subjects, and are nearly as many as the columns."""
+        return self.subject_count > self.shape[0] >= self.shape[1] / 2
+
+    @cached_property
+    def column_gram(self) -> Floats:
+        """`A'A` in double precision, which is affordable if `is_compressed`."""
+        At = self.get_columns(np.arange(self.shape[1]))
+        return np.asarray(At @ At.T)
 
     def compute_float64_gram(self) -> Floats:
         """Return the lower triangle of `gram`, computed in double precision."""

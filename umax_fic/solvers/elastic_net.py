@@ -56,7 +56,7 @@ def compute_relative_gap(objective: float, d: float, c: Floats, l1: float, l2: f
         bound = max(bound, d - float(excess @ excess) / (2 * l2))
     return float(max(objective - bound, 0) / objective) if objective > 0 else 0.0
 
-# %% ../../nbs/solvers/10_elastic_net.ipynb #13fda744
+# %% ../../nbs/solvers/10_elastic_net.ipynb #60aeee45
 def _solve_ridge_system(gram: Floats, ridge: float, rhs: Floats) -> Floats:
     shifted = np.array(gram.T, order="F")
     np.fill_diagonal(shifted, gram.diagonal() + ridge)
@@ -71,9 +71,12 @@ def _compute_newton_step(
 ) -> Floats:
     if not len(active):
         return error
+    if (A := updater.matrix).is_compressed and isinstance(loss, SquaredLoss):
+        gram, products = A.column_gram[active].take(active, 1), A.correlate_columns(active, error)
+        return error - A.accumulate_columns(active, _solve_ridge_system(gram, ridge, products))
     rhs = loss.whiten_rows(y, error)
     if len(active) < MAX_PRIMAL_FRACTION * len(y):
-        B = loss.whiten_rows(y, rows := updater.matrix.get_columns(active))
+        B = loss.whiten_rows(y, rows := A.get_columns(active))
         return np.asarray(error - _solve_ridge_system(B @ B.T, ridge, B @ rhs) @ rows)
     KR = loss.whiten_rows(y, fill_upper_triangle(updater.update_gram(active)))
     return error - KR @ _solve_ridge_system(loss.whiten_rows(y, KR.T), ridge, rhs)
