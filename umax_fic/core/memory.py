@@ -61,10 +61,10 @@ def format_bytes(size: float) -> str:
     """A size in MB or GB."""
     return f"{size / 1e9:,.1f} GB" if size >= 1e9 else f"{max(size / 1e6, 1):.0f} MB"
 
-# %% ../../nbs/core/05_memory.ipynb #7f115269
-PROCESS_BYTES = 330_000_000  # the libraries, the compiled kernels and the figures
+# %% ../../nbs/core/05_memory.ipynb #0a4cbf30
+PROCESS_BYTES = 370_000_000  # the libraries, the compiled kernels and the figures
 GRAM_ENTRY_BYTES = 60  # a Gram matrix, its eigenvectors and the workspace of LAPACK
-FEATURE_BYTES = 1500  # about a hundred maps in several copies, and the dictionaries
+FEATURE_BYTES = 3000  # about a hundred maps in several copies, and the dictionaries
 SUBJECT_BYTES = 15_000  # the scores of every setting in every fold, and the null targets
 
 

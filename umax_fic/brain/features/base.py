@@ -200,7 +200,7 @@ class ReadContext:
     jobs: int = 1
     has_classes: bool = False  # whether `y` holds class indices
 
-# %% ../../../nbs/brain/features/00_base.ipynb #c061dcf2
+# %% ../../../nbs/brain/features/00_base.ipynb #38b3ea2b
 class FeatureReader(ABC):
     """The `inputs` of one kind of feature, with the options for reading them."""
 
@@ -214,6 +214,7 @@ class FeatureReader(ABC):
     inputs: Any
     feature_count: int  # set by `check_scans`; an upper bound will do
     shared_copy_count = 2  # float32 copies of the matrix that the reader and the cohort hold
+    fold_copy_count = 1  # and those that each job holds
 
     @abstractmethod
     def list_sources(self) -> list[tuple[str | None, Any]]:
@@ -247,7 +248,7 @@ class FeatureReader(ABC):
         self, entries: Sequence[ScanEntry], job_count: int = 1, is_harmonised: bool = False
     ) -> int:
         """The peak bytes of a study of `entries`."""
-        copy_counts = self.shared_copy_count + is_harmonised, 1 + is_harmonised
+        copy_counts = self.shared_copy_count + is_harmonised, self.fold_copy_count + is_harmonised
         return estimate_study_memory(len(entries), self.feature_count, *copy_counts, job_count)
 
     @abstractmethod

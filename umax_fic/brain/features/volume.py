@@ -250,7 +250,7 @@ def _get_masker_image(masker: Any) -> Any:
         )
     return mask
 
-# %% ../../../nbs/brain/features/01_volume.ipynb #dafd6c43
+# %% ../../../nbs/brain/features/01_volume.ipynb #1c3b9770
 @dataclass(eq=False)
 class VolumeReader(ImageReader):
     """Training images. The attributes are the parameters of `biomarker_study`."""
@@ -280,6 +280,7 @@ class VolumeReader(ImageReader):
             self.atlas.check_space(self.layout.space)
         meaning = "background, not data" if self.layout.background else "data"
         self.feature_count = self.layout.n_voxels
+        self.fold_copy_count = 0 if self.layout.binary else 1  # masks have sparse folds
         text = f"Zeros in the images are read as {meaning}."
         notes.append(text if self.zeros else Guess("zeros", text, "zeros"))
         if self.layout.binary:
