@@ -150,7 +150,7 @@ def test_values_in_the_plots(invented_study):
     np.testing.assert_allclose(error_bars[2].get_segments()[0][:, 0], [0.53, 0.61])
     points = graph_plots.plot_edge_stability(invented_study.edges).axes[0].collections
     np.testing.assert_allclose(points[0].get_offsets(), [[0.2, 0.9], [0.9, 0.4]])
-    np.testing.assert_allclose(points[1].get_offsets(), [[0.1, 0.7], [0.6, 0.65]])
+    np.testing.assert_allclose(points[1].get_offsets(), [[0.5, 0.7], [0.6, 0.65]])  # effects
     regions = invented_study.regions.assign(estimate=[0.5, 0.1, -0.8], low=-1, high=1, ambiguity=1)
     regions = regions.assign(plausible_low=[0.2, 0, -0.9], plausible_high=[0.7, 0.3, -0.4])
     ax = graph_plots.focus_plot(regions, most=2).axes[0]
