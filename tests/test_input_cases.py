@@ -365,3 +365,30 @@ def test_new_series_are_read_by_the_training_regions():
     np.testing.assert_allclose(
         load_new_subjects(cohort, series=reduced).X[:, :15], expected, atol=1e-6
     )
+
+
+@pytest.mark.parametrize(
+    "pattern",
+    ["site{label}/P{number}_con.nii", "site_{label}_P{number}.nii", "P{number}_tp{label}.nii"],
+)
+def test_number_of_a_site_or_visit_is_not_an_id(pattern):
+    numbers = [1, 2, 101, 102, 103, 104]
+    paths = [pattern.format(label=number % 3 + 1, number=number) for number in numbers]
+    assert match_ids(list("123456"), paths) == ["1", "2", None, None, None, None]
+
+
+@pytest.mark.parametrize(
+    "ids, prefix",
+    [
+        (["007", "008"], "smwc1"),
+        (["AD01", "HC01"], "sw"),
+        (["site1_07", "site2_07"], "con_"),
+        (["5", "6"], "smooth_"),
+    ],
+)
+def test_id_follows_a_shared_prefix(ids, prefix):
+    assert match_ids(ids, [f"data/{prefix}{name}_T1.nii" for name in ids[::-1]]) == ids[::-1]
+
+
+def test_prefix_of_some_files_is_part_of_their_names():
+    assert match_ids(["MCI01", "MCI02"], ["aMCI01.nii", "MCI02.nii"]) == [None, "MCI02"]

@@ -6,11 +6,11 @@
 __all__ = ['ID_NAMES', 'SESSION_NAMES', 'VISIT_LABEL', 'Position', 'MIN_COHORT_FILES', 'find_id_column', 'find_session_column',
            'normalise_id', 'get_id_sort_key', 'get_visit_sort_key', 'match_ids', 'derive_ids_from_paths']
 
-# %% ../../nbs/io/01_subject_matching.ipynb #1cd64093
+# %% ../../nbs/io/01_subject_matching.ipynb #18f22881
 import os
 import re
 from collections import Counter, defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from functools import lru_cache
 from pathlib import PurePath
 
@@ -53,7 +53,7 @@ def get_visit_sort_key(label: str) -> tuple[bool, tuple[list[str], str]]:
     """A sort key for visits: labels such as "pre" and "baseline" first, then the natural order."""
     return not match_name("first_visit", label), get_id_sort_key(label)
 
-# %% ../../nbs/io/01_subject_matching.ipynb #1f086b53
+# %% ../../nbs/io/01_subject_matching.ipynb #2605ec50
 _SUFFIX = re.compile(r"(\.(nii|hdr|img|mgz|mgh|gz|bz2|feat|gfeat))+$", re.IGNORECASE)
 _GENERIC = re.compile(
     r"(?<![a-z])(?:(?:con|beta|ess|spm[TF])_\d{4}|(?:var)?cope\d+|[tz]stat\d+|pe\d+)(?!\d)"
@@ -61,6 +61,7 @@ _GENERIC = re.compile(
 )
 VISIT_LABEL = re.compile(r"(?<![a-z])(?:ses|run|visit)(?:-[^\W_]+|(?:sion)?_?\d+)", re.IGNORECASE)
 _LABEL = re.compile(r"sub-([^\W_]+)")
+_NUMBERED_WORD = re.compile(r"([^\W\d_]+)[-_ .]?(\d+)")
 Position = tuple[int, str, int]  # depth in the path, side, number of words on that side
 
 
@@ -68,7 +69,16 @@ def _split_path(path: str) -> list[str]:
     return [_SUFFIX.sub("", part) for part in PurePath(path).parts]
 
 
-def _iterate_id_candidates(path: str) -> Iterator[tuple[Position, str]]:
+def _find_design_labels(paths: Sequence[str]) -> set[str]:
+    """The words such as "site" and "visit" after which several of `paths` have the same number."""
+    counts = Counter(pair for path in paths for pair in set(_NUMBERED_WORD.findall(path)))
+    words = {word for (word, _), count in counts.items() if count > 1}
+    return {word for word in words if match_name("numbered_label", word)}
+
+
+def _iterate_id_candidates(
+    path: str, design_labels: Collection[str] = ()
+) -> Iterator[tuple[Position, str]]:
     """Every substring of `path` that could be an ID, with its positions."""
     parts = _split_path(path)[::-1]
     label_depth = next((depth for depth, part in enumerate(parts) if _LABEL.search(part)), None)
@@ -84,6 +94,8 @@ def _iterate_id_candidates(path: str) -> Iterator[tuple[Position, str]]:
             start = first.start()
             if any(start in span for span in generic) or (label and start > label.start(1)):
                 continue
+            if i and first[0].isdigit() and words[i - 1][0] in design_labels:
+                continue
             for j, last in enumerate(words[i : i + 8], i):
                 if part[last.end() : last.end() + 1].isalnum():
                     continue
@@ -91,8 +103,21 @@ def _iterate_id_candidates(path: str) -> Iterator[tuple[Position, str]]:
                     yield (depth, "before", i), part[start : last.end()]
                     yield (depth, "after", len(words) - 1 - j), part[start : last.end()]
 
-# %% ../../nbs/io/01_subject_matching.ipynb #d3ae7265
+# %% ../../nbs/io/01_subject_matching.ipynb #85bcf3d9
 MIN_COHORT_FILES = 10  # fewer in one sub- directory may be the scans of one subject
+_SPM_PREFIX = re.compile(r"[smwrua]+(?:[cp][0-6]|(?=[A-Z]))")  # each step of SPM adds a letter
+
+
+def _remove_shared_prefix(paths: Sequence[str]) -> list[str]:
+    """`paths` without a directory such as sub-study/, or else a prefix such as SPM's smwc1."""
+    root = os.path.dirname(os.path.commonprefix(list(paths)))
+    if len(paths) >= MIN_COHORT_FILES and _LABEL.search(root):
+        return [path[len(root) + 1 :] for path in paths]
+    parts = [os.path.split(path) for path in paths]
+    prefixes = {match and match[0] for match in (_SPM_PREFIX.match(name) for _, name in parts)}
+    if len(prefixes) != 1 or not (prefix := prefixes.pop()):
+        return list(paths)
+    return [os.path.join(directory, name.removeprefix(prefix)) for directory, name in parts]
 
 
 def match_ids(ids: Sequence[str], paths: Sequence[str]) -> list[str | None]:
@@ -103,8 +128,12 @@ def match_ids(ids: Sequence[str], paths: Sequence[str]) -> list[str | None]:
     counts = Counter(map(normalise_id, known_ids))
     unique_ids = {key: name for name in known_ids if counts[key := normalise_id(name)] == 1}
     matches: dict[Position, dict[int, list[tuple[str, bool]]]] = defaultdict(dict)
+    design_labels = _find_design_labels(paths)
     for k, path in enumerate(paths):
-        for position, text in [((0, "path", 0), path), *_iterate_id_candidates(path)]:
+        for position, text in [
+            ((0, "path", 0), path),
+            *_iterate_id_candidates(path, design_labels),
+        ]:
             if name := text if text in known_ids else unique_ids.get(normalise_id(text)):
                 matches[position].setdefault(k, []).append((name, text == name))
     joins = []
@@ -123,11 +152,8 @@ def match_ids(ids: Sequence[str], paths: Sequence[str]) -> list[str | None]:
                     f"{paths[k]} could belong to {best_join[k]}, {tied[k]}. "
                     "Name each row's file in a column 'image' of the table."
                 )
-    root = os.path.dirname(os.path.commonprefix(list(paths)))
-    if (
-        not best_join and len(paths) >= MIN_COHORT_FILES and _LABEL.search(root)
-    ):  # such as sub-study/
-        return match_ids(ids, [path[len(root) + 1 :] for path in paths])
+    if not best_join and (shortened := _remove_shared_prefix(paths)) != list(paths):
+        return match_ids(ids, shortened)
     return [best_join.get(k) for k in range(len(paths))]
 
 # %% ../../nbs/io/01_subject_matching.ipynb #eb59a0bb
