@@ -11,7 +11,8 @@ import pandas as pd
 import pytest
 
 import umax_fic as uf
-from umax_fic.io.result_store import write_result
+from umax_fic.io.result_store import read_result, write_result
+from umax_fic.studies.migrations import migrate_result
 
 FORMAT_2 = Path(__file__).parent / "data" / "saved" / "format2"
 INPUT_PATTERNS = {
@@ -68,3 +69,10 @@ def test_format_2_tables_open_whole(sample):
 @pytest.mark.parametrize("sample", ["table/result", "graph/result"])
 def test_format_2_report_is_rendered(sample):
     assert "<figure>" in uf.load(FORMAT_2 / sample).report
+
+
+def test_format_2_connectome_keeps_its_scale_limits():
+    saved = read_result(FORMAT_2 / "structural/result")
+    (name,) = [name for name in saved["model.npz"] if name.endswith("typical_value")]
+    limits = migrate_result(saved)["model.npz"][name.replace("typical_value", "scale_limits")]
+    assert limits / saved["model.npz"][name] == pytest.approx([0.1, 10])

@@ -7,7 +7,7 @@ __all__ = ['MAX_RUN_RATIO', 'MAX_REGION_RATIO', 'MIN_VOLUME_COUNT', 'SCREEN_ROW_
            'find_spikes', 'censor_spikes', 'check_run_scales', 'Dependencies', 'find_dependencies',
            'restore_directions']
 
-# %% ../../nbs/graphs/08_series_scale.ipynb #375b2476
+# %% ../../nbs/graphs/08_series_scale.ipynb #418a0ba8
 import warnings
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -18,13 +18,13 @@ from scipy.sparse.csgraph import connected_components
 
 from ..core.arrays import Bools, Floats
 from ..core.errors import InputError
-from ..model_selection.screening import SUSPECT_CODES, screen_table
+from ..model_selection.screening import is_suspect_code, screen_table
 
 # %% ../../nbs/graphs/08_series_scale.ipynb #e4e798b1
 MAX_RUN_RATIO, MAX_REGION_RATIO = 4, 20  # larger ratios of SDs imply different units
 MIN_VOLUME_COUNT = 10  # fewer volumes give no usable scale
 
-# %% ../../nbs/graphs/08_series_scale.ipynb #dbf4ed0b
+# %% ../../nbs/graphs/08_series_scale.ipynb #13202106
 SCREEN_ROW_COUNT = 100  # enough for an interquartile range within 30%
 SAFE_RANGE_RATIO = 8  # of the range to the interquartile range; the rule's limit is near 14
 
@@ -41,7 +41,7 @@ def _find_off_scale_rows(values: Floats) -> Bools:
     low, high = sample[len(sample) // 4], sample[-1 - len(sample) // 4]
     extremes = np.array([values.min(axis=0), values.max(axis=0)])
     is_wide = np.ptp(extremes, axis=0) > SAFE_RANGE_RATIO * (high - low)
-    if not (is_wide.any() or np.isin(extremes, SUSPECT_CODES).any()):
+    if not (is_wide.any() or is_suspect_code(extremes).any()):
         return np.zeros(len(values), bool)
     limits, is_off_scale = screen_table(_mask_repeated_values(values))
     return np.asarray((is_off_scale | limits.find_cells(values)).any(axis=1))

@@ -53,7 +53,7 @@ def get_visit_sort_key(label: str) -> tuple[bool, tuple[list[str], str]]:
     """A sort key for visits: labels such as "pre" and "baseline" first, then the natural order."""
     return not match_name("first_visit", label), get_id_sort_key(label)
 
-# %% ../../nbs/io/01_subject_matching.ipynb #2605ec50
+# %% ../../nbs/io/01_subject_matching.ipynb #e33e27e7
 _SUFFIX = re.compile(r"(\.(nii|hdr|img|mgz|mgh|gz|bz2|feat|gfeat))+$", re.IGNORECASE)
 _GENERIC = re.compile(
     r"(?<![a-z])(?:(?:con|beta|ess|spm[TF])_\d{4}|(?:var)?cope\d+|[tz]stat\d+|pe\d+)(?!\d)"
@@ -77,7 +77,7 @@ def _find_design_labels(paths: Sequence[str]) -> set[str]:
 
 
 def _iterate_id_candidates(
-    path: str, design_labels: Collection[str] = ()
+    path: str, design_labels: Collection[str]
 ) -> Iterator[tuple[Position, str]]:
     """Every substring of `path` that could be an ID, with its positions."""
     parts = _split_path(path)[::-1]

@@ -6,7 +6,7 @@
 __all__ = ['ColumnChoice', 'MAX_CODE_LEVELS', 'UNKNOWN_SITE', 'NO_LIMITS', 'is_disabled', 'VariableRoles', 'Variables',
            'read_variables', 'read_known_variables', 'read_structure', 'read_unused_columns']
 
-# %% ../../nbs/io/14_variables.ipynb #9f2211dd
+# %% ../../nbs/io/14_variables.ipynb #117d8a8a
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
@@ -26,6 +26,7 @@ from umax_fic.io.participants import (
     encode_known_target,
     is_numeric_column,
     read_confound,
+    read_target,
     remove_invalid_cells,
 )
 from .spec import ColumnSpec, Guess, Role
@@ -37,7 +38,7 @@ from umax_fic.io.structure import (
     read_pooled_sites,
 )
 from .tables import has_column, normalise_name, read_text_column
-from ..model_selection.targets import SURVIVAL, Target, parse_target
+from ..model_selection.targets import SURVIVAL
 
 ColumnChoice = str | Literal[False] | None  # a stated column, no column, or whichever is found
 
@@ -201,7 +202,7 @@ def _resolve_event(table: pd.DataFrame, roles: VariableRoles) -> list[ColumnSpec
         return []
     return [ColumnSpec(roles.event, "event", True)]
 
-# %% ../../nbs/io/14_variables.ipynb #b89d7435
+# %% ../../nbs/io/14_variables.ipynb #fa971819
 def _load_column(table: pd.DataFrame, spec: ColumnSpec) -> pd.Series:
     if spec.is_guessed:
         return (read_families if spec.role == "groups" else read_pooled_sites)(table, spec.name)
@@ -220,19 +221,16 @@ def _load_target(table: pd.DataFrame, roles: VariableRoles) -> Variables:
     )
     if not roles.classes and not is_two_class and is_numeric_column(table, roles.target):
         table, invalid = remove_invalid_cells(table, roles.target)
-    column, values = TableColumn(table, roles.target), {}
-    target: Target
+    values = {}
     if events:
-        target, y = SURVIVAL, SURVIVAL.parse_column(column)
+        y, classes = SURVIVAL.parse_column(TableColumn(table, roles.target)), None
         labels, indicators = SURVIVAL.parse_events(
             TableColumn(table, events[0].name), roles.positive
         )
         values[replace(events[0], levels=labels)] = pd.Series(indicators, table.index)
     else:
-        target, y = parse_target(
-            column, roles.positive, tuple(map(str, roles.classes)), roles.ordered
-        )
-    spec = ColumnSpec(roles.target, "target", bool(target.classes))
+        y, classes = read_target(table, roles.target, roles.positive, roles.classes, roles.ordered)
+    spec = ColumnSpec(roles.target, "target", classes is not None)
     unlisted = {}
     if roles.classes:
         is_unlisted = np.isnan(y) & read_text_column(table, roles.target).notna().to_numpy()
@@ -240,7 +238,7 @@ def _load_target(table: pd.DataFrame, roles: VariableRoles) -> Variables:
             table.index[is_unlisted], f"{roles.target} is not one of the classes"
         )
     values = {spec: pd.Series(y, table.index), **values}
-    return Variables(values, target.classes or None, invalid, unlisted=unlisted)
+    return Variables(values, classes, invalid, unlisted=unlisted)
 
 
 def read_variables(table: pd.DataFrame, roles: VariableRoles, errors: ErrorCollector) -> Variables:

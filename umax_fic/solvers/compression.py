@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['MAX_LOGISTIC_STEPS', 'MIN_SUBPROBLEM_GAP', 'RowCompression', 'solve_tall_logistic_path']
 
-# %% ../../nbs/solvers/05_compression.ipynb #4f33ed06
+# %% ../../nbs/solvers/05_compression.ipynb #82987af7
 from collections.abc import Iterator
 
 import numpy as np
@@ -18,6 +18,7 @@ from umax_fic.solvers.elastic_net import (
     ARMIJO_FRACTION,
     STEP_LENGTHS,
     ElasticNetSolution,
+    compute_penalty,
     compute_relative_gap,
     solve_elastic_net_path,
 )
@@ -53,7 +54,7 @@ class RowCompression:
         remainder = b - self._expand_coordinates(self.compress_target(b)[:-1])
         return np.asarray(self._expand_coordinates(y[:-1]) + y[-1] * normalise_rows(remainder))
 
-# %% ../../nbs/solvers/05_compression.ipynb #6870963e
+# %% ../../nbs/solvers/05_compression.ipynb #a2f3a8b1
 MAX_LOGISTIC_STEPS = 500  # far above normal use; it ends an unreachable tol
 MIN_SUBPROBLEM_GAP = 1e-10  # rounding error dominates a smaller one
 
@@ -62,14 +63,10 @@ def _solve_logistic_net(
     compression: RowCompression, loss: LogisticLoss, x: Floats, l1: float, l2: float, tol: float
 ) -> ElasticNetSolution:
     A, R, columns = compression.source, compression.matrix, compression.columns
-
-    def compute_penalty(x: Floats) -> float:
-        return l1 * float(np.abs(x).sum()) + l2 * float(x @ x) / 2
-
     z = A.accumulate_columns(columns, x)
     for _ in range(MAX_LOGISTIC_STEPS):
         value, y = loss.evaluate_predictions(z)
-        objective, c = value + compute_penalty(x), A.correlate_columns(columns, y)
+        objective, c = value + compute_penalty(x, l1, l2), A.correlate_columns(columns, y)
         gap = compute_relative_gap(objective, value + float(y @ z), c, l1, l2)
         if gap <= tol:
             return ElasticNetSolution(x, y, objective, gap)
@@ -82,11 +79,11 @@ def _solve_logistic_net(
         )
         dx = proposal.x - x
         dz = A.accumulate_columns(columns, dx)
-        slope = compute_penalty(proposal.x) - compute_penalty(x) - float(c @ dx)
+        slope = compute_penalty(proposal.x, l1, l2) - compute_penalty(x, l1, l2) - float(c @ dx)
         for length in STEP_LENGTHS:
             value, y = loss.evaluate_predictions(z + length * dz)
             if (
-                value + compute_penalty(x + length * dx)
+                value + compute_penalty(x + length * dx, l1, l2)
                 <= objective + ARMIJO_FRACTION * length * slope
             ):
                 break

@@ -5,8 +5,8 @@
 # %% auto #0
 __all__ = ['MAX_PRIMAL_FRACTION', 'INITIAL_MU', 'MU_DECAY', 'MIN_MU', 'SCALE_SAMPLE_SIZE', 'ARMIJO_FRACTION', 'STEP_LENGTHS',
            'GAP_ROUNDING', 'DUAL_ROUNDING', 'MIN_WORKING_SIZE', 'SIZE_PER_ACTIVE', 'WORKING_GROWTH', 'MAX_NEWTON_STEPS',
-           'MAX_SCANS', 'soft_threshold', 'ElasticNetSolution', 'compute_relative_gap', 'solve_elastic_net_path',
-           'solve_lasso_path']
+           'MAX_SCANS', 'soft_threshold', 'ElasticNetSolution', 'compute_penalty', 'compute_relative_gap',
+           'solve_elastic_net_path', 'solve_lasso_path']
 
 # %% ../../nbs/solvers/10_elastic_net.ipynb #8989183f
 from collections.abc import Iterator
@@ -37,7 +37,7 @@ def soft_threshold(values: Floats, threshold: float) -> Floats:
     """Return `sign(values) * max(|values| - threshold, 0)`."""
     return np.asarray(values - np.minimum(np.maximum(values, -threshold), threshold))
 
-# %% ../../nbs/solvers/10_elastic_net.ipynb #1b8ad363
+# %% ../../nbs/solvers/10_elastic_net.ipynb #3ad2af83
 @dataclass(frozen=True)
 class ElasticNetSolution:
     """Weights `x`, and a residual `y` that proves an optimum of at least (1 - gap) * objective."""
@@ -46,6 +46,11 @@ class ElasticNetSolution:
     y: Floats = field(repr=False)
     objective: float
     gap: float
+
+
+def compute_penalty(x: Floats, l1: float, l2: float) -> float:
+    """The elastic net's penalty, `l1 |x|_1 + l2 |x|^2 / 2`."""
+    return l1 * float(np.abs(x).sum()) + l2 * float(x @ x) / 2
 
 
 def compute_relative_gap(objective: float, d: float, c: Floats, l1: float, l2: float) -> float:
@@ -81,7 +86,7 @@ def _compute_newton_step(
     KR = loss.whiten_rows(y, fill_upper_triangle(updater.update_gram(active)))
     return error - KR @ _solve_ridge_system(loss.whiten_rows(y, KR.T), ridge, rhs)
 
-# %% ../../nbs/solvers/10_elastic_net.ipynb #6c07dd14
+# %% ../../nbs/solvers/10_elastic_net.ipynb #551f286b
 class _Iterate(NamedTuple):
     z: Floats
     y: Floats
@@ -112,7 +117,7 @@ def _solve_working_set(
     for _ in range(MAX_NEWTON_STEPS):
         fitted = A.accumulate_columns(columns, x := point.x)
         value = loss.evaluate_predictions(fitted)[0]
-        objective = value + l1 * float(np.abs(x).sum()) + l2 * float(x @ x) / 2
+        objective = value + compute_penalty(x, l1, l2)
         if compute_relative_gap(objective, point.d, point.c, l1, l2) <= tol:
             return point, objective
         inner_gap = value + point.y @ fitted - point.d

@@ -8,7 +8,7 @@ __all__ = ['MIN_PIVOT', 'BASE_SWEEPS', 'TERMS_PER_SWEEP', 'ENTRY_RATIO', 'INNER_
            'compute_log_det', 'invert_positive_definite', 'compute_deviance', 'PrecisionEstimate',
            'solve_graphical_lasso', 'solve_graphical_lasso_path']
 
-# %% ../../nbs/solvers/30_gram_lasso.ipynb #2da0ebbb
+# %% ../../nbs/solvers/30_gram_lasso.ipynb #df8517b4
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 
@@ -16,7 +16,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 from scipy.linalg.lapack import dpotrf, dpotri
 
-from ..core.arrays import Floats
+from ..core.arrays import Floats, fill_upper_triangle
 from ..core.errors import ConvergenceError, InputError
 from .jit import compile_kernel
 
@@ -180,7 +180,7 @@ def _sweep_columns(S: Floats, lam: float, W: Floats, B: Floats, tol: float) -> N
                 if i != j:
                     W[j, i] = W[i, j] = S[j, i] - r[i]
 
-# %% ../../nbs/solvers/30_gram_lasso.ipynb #c7e3f341
+# %% ../../nbs/solvers/30_gram_lasso.ipynb #a8387aa2
 def compute_log_det(matrix: Floats) -> float:
     """Return the log determinant, or -inf if `matrix` is not positive definite."""
     factor, status = dpotrf(matrix.T, clean=False)
@@ -193,9 +193,7 @@ def invert_positive_definite(matrix: Floats) -> Floats:
     if status:
         return np.linalg.inv(matrix)
     triangle = dpotri(factor, overwrite_c=True)[0]
-    inverse = triangle.T + triangle
-    np.fill_diagonal(inverse, triangle.diagonal())
-    return np.ascontiguousarray(inverse)
+    return np.ascontiguousarray(fill_upper_triangle(triangle.T))
 
 
 def compute_deviance(S: Floats, K: Floats) -> float:

@@ -37,7 +37,7 @@ def _migrate_map_from_format_1(saved: SavedResult) -> Contents:
     maps = {name: np.asarray(image.dataobj)[mask].T for name, image in images.items()}
     return {"model.json": model, "maps.npz": maps}
 
-# %% ../../nbs/studies/03_migrations.ipynb #35a098c8
+# %% ../../nbs/studies/03_migrations.ipynb #54b4b9f8
 def _migrate_connectome_arrays(arrays: Contents) -> Contents:
     migrated = dict(arrays)
     for name in arrays:
@@ -47,6 +47,9 @@ def _migrate_connectome_arrays(arrays: Contents) -> Contents:
             migrated[f"{step}divisors_"] = np.ones(1)
         elif name.endswith("cleaning_options"):
             migrated[name.replace("cleaning_options", "has_diagonal")] = np.array(False)
+        elif name.endswith("typical_value"):
+            limits = np.array([arrays[name] / 10, arrays[name] * 10])
+            migrated[name.replace("typical_value", "scale_limits")] = limits
     return migrated
 
 
@@ -59,10 +62,17 @@ def _migrate_map_from_format_2(saved: SavedResult) -> Contents:
         contents[name] = _migrate_connectome_arrays(saved[name])
     return contents
 
-# %% ../../nbs/studies/03_migrations.ipynb #b143b8b3
+# %% ../../nbs/studies/03_migrations.ipynb #baf5dafa
+def _migrate_graph_from_format_2(saved: SavedResult) -> Contents:
+    names = list(saved["regions.tsv"]["name"])
+    spec = InputSpec(features={"series": {"columns": names, "regions": names}})
+    return {"summary.json": saved["summary.json"] | {"input_spec": spec.to_dict()}}
+
+# %% ../../nbs/studies/03_migrations.ipynb #22f72cbd
 _MIGRATIONS: dict[tuple[str, int], Callable[[SavedResult], Contents]] = {
     ("map", 1): _migrate_map_from_format_1,
     ("map", 2): _migrate_map_from_format_2,
+    ("graph", 2): _migrate_graph_from_format_2,
 }
 
 

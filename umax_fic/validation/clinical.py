@@ -8,7 +8,7 @@ __all__ = ['PREDICTION_METRICS', 'Replicates', 'MAX_NEWTON_STEPS', 'MIN_PROBABIL
            'compute_prediction_metrics', 'summarise_metrics', 'format_estimate', 'format_prediction_metrics',
            'compute_net_benefit']
 
-# %% ../../nbs/validation/05_clinical.ipynb #e34dc192
+# %% ../../nbs/validation/05_clinical.ipynb #4bf8aaff
 from collections.abc import Mapping, Sequence
 from functools import partial
 from typing import Any
@@ -17,7 +17,7 @@ import numpy as np
 import pandas as pd
 from scipy.special import expit, logit
 
-from ..core.arrays import Bools, Floats, Ints, iterate_blocks
+from ..core.arrays import Bools, Floats, Ints, divide_or_nan, iterate_blocks
 from .jackknife import Jackknife
 
 # %% ../../nbs/validation/05_clinical.ipynb #bc889c40
@@ -32,7 +32,7 @@ PREDICTION_METRICS = {  # each metric's name in a report
 }
 Replicates = dict[str, Floats]  # each metric's replicates under a `Jackknife`
 
-# %% ../../nbs/validation/05_clinical.ipynb #ae0b627b
+# %% ../../nbs/validation/05_clinical.ipynb #01287e5f
 def _sum_centred_products(
     first: Floats, second: Floats, weights: Floats, jackknife: Jackknife, sites: Ints
 ) -> Floats:
@@ -48,16 +48,12 @@ def _sum_centred_products(
     return np.where(np.abs(total) > 1e-10 * np.abs(products).sum(), total, 0)
 
 
-def _divide_or_nan(numerator: Floats, denominator: Floats) -> Floats:
-    return np.asarray(numerator / np.where(denominator > 0, denominator, np.nan))
-
-
 def _estimate_slopes(
     x: Floats, y: Floats, weights: Floats, jackknife: Jackknife, sites: Ints
 ) -> Floats:
     """The replicates of the weighted least-squares slope of `y` on `x`, within `sites`."""
     covariance = _sum_centred_products(x, y, weights, jackknife, sites)
-    return _divide_or_nan(covariance, _sum_centred_products(x, x, weights, jackknife, sites))
+    return divide_or_nan(covariance, _sum_centred_products(x, x, weights, jackknife, sites))
 
 
 def _measure_number(
@@ -66,7 +62,7 @@ def _measure_number(
     errors, weights = observed - predicted, np.ones(len(observed))
     total_squares = _sum_centred_products(observed, observed, weights, jackknife, sites)
     return {
-        "r2": 1 - _divide_or_nan(jackknife.sum_values(errors**2), total_squares),
+        "r2": 1 - divide_or_nan(jackknife.sum_values(errors**2), total_squares),
         "mae": jackknife.average_values(np.abs(errors)),
         "calibration_slope": _estimate_slopes(predicted, observed, weights, jackknife, sites),
         "calibration_offset": jackknife.average_values(errors),

@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['MAX_BLOCK_COUNT', 'MIN_GROUP_COUNT', 'compute_wilson_interval', 'Jackknife', 'count_concordant_pairs']
 
-# %% ../../nbs/validation/03_jackknife.ipynb #f1b71f5e
+# %% ../../nbs/validation/03_jackknife.ipynb #a76f5e02
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import Any, Self
@@ -14,7 +14,7 @@ import numpy as np
 import pandas as pd
 from scipy.special import stdtrit
 
-from ..core.arrays import Bools, Floats, Ints
+from ..core.arrays import Bools, Floats, Ints, divide_or_nan
 
 # %% ../../nbs/validation/03_jackknife.ipynb #9a632980
 MAX_BLOCK_COUNT = 1000  # a margin then has a relative error of about 2%
@@ -33,7 +33,7 @@ def compute_wilson_interval(
     low, high = minimum + (1 - minimum) * bounds
     return float(low), float(high)
 
-# %% ../../nbs/validation/03_jackknife.ipynb #e8a8d688
+# %% ../../nbs/validation/03_jackknife.ipynb #bdb1f3d1
 @dataclass(frozen=True, eq=False)
 class Jackknife:
     """The block of each scan, from 0 to `block_count - 1`, and the `inflation` of each margin."""
@@ -60,7 +60,7 @@ class Jackknife:
     def average_values(self, values: Floats | Bools) -> Floats:
         """The replicates of the mean of `values`; NaN where no scan remains."""
         counts = self.sum_values(np.ones(len(values)))
-        return np.asarray(self.sum_values(values) / np.where(counts > 0, counts, np.nan))
+        return divide_or_nan(self.sum_values(values), counts)
 
     def sum_pairs(self, sum_by_scan: Callable[[Ints], Floats]) -> Floats:
         """The replicates of a sum over pairs of scans.

@@ -57,7 +57,7 @@ class ProfileDesign:
             Z[:, index] = column
         return np.asarray((Z - self.means) / self.scales)
 
-# %% ../../nbs/validation/35_shift.ipynb #88c05a85
+# %% ../../nbs/validation/35_shift.ipynb #45a91f0e
 @dataclass(frozen=True, eq=False)
 class Regression:
     """For each column of a matrix: its `mean`, its coefficients, and the residual `scale`.
@@ -88,11 +88,11 @@ class Regression:
         """These `columns` of `X`, minus their expected values given the design `Z`."""
         return X[:, columns] - self.mean[columns] - Z.astype(np.float32) @ self.slopes[:, columns]
 
-    def standardise(self, values: Floats, columns: slice = slice(None)) -> Floats:
+    def standardise_deviations(self, values: Floats, columns: slice = slice(None)) -> Floats:
         """`values` of these `columns` in residual standard deviations; 0 where there is none."""
         return values / np.where(self.scale[columns] > 0, self.scale[columns], np.inf)
 
-# %% ../../nbs/validation/35_shift.ipynb #29b3b412
+# %% ../../nbs/validation/35_shift.ipynb #8b8e5160
 @dataclass(frozen=True, eq=False)
 class CohortProfile:
     """The regressions of a cohort of `people_count` people on its `design`."""
@@ -109,7 +109,7 @@ class CohortProfile:
         """The standardised residuals e of these `columns` of `X`."""
         effects = self.targets.compute_deviations(targets, Z) @ self.features.patterns[:, columns]
         deviations = self.features.compute_deviations(X, Z, columns)
-        return self.features.standardise(deviations - effects, columns)
+        return self.features.standardise_deviations(deviations - effects, columns)
 
     def round_coefficients(self) -> Self:
         """A copy whose means, slopes and patterns are rounded to two of their standard errors."""
@@ -303,7 +303,7 @@ def _assess_spread(
     is_outlier = unexplained > max_distance * max(np.median(unexplained), 1)
     return is_outlier, float(np.clip(1, low, high)), bool(low > max_ratio or high < 1 / max_ratio)
 
-# %% ../../nbs/validation/35_shift.ipynb #7cb4c060
+# %% ../../nbs/validation/35_shift.ipynb #3b995c05
 def _test_mean_deviation(
     deviation: Floats,
     patterns: Floats,
@@ -343,14 +343,14 @@ def _contradicts_targets(
     expected = target_shifts @ profile.scores.patterns
     excess = np.abs(deviations[is_known].mean(0) - expected) - MAX_SCALE_ERROR * np.abs(expected)
     distance = np.sum(Z[is_known].mean(0) ** 2) + np.sum(
-        profile.targets.standardise(target_shifts) ** 2
+        profile.targets.standardise_deviations(target_shifts) ** 2
     )
     margins = profile.scores.scale * np.sqrt(
         1 / is_known.sum() + (1 + distance) / profile.people_count
     )
     return bool((excess > np.maximum(limits.score_tolerance, CRITICAL_Z * margins)).any())
 
-# %% ../../nbs/validation/35_shift.ipynb #8d91892f
+# %% ../../nbs/validation/35_shift.ipynb #e5aedc3c
 def assess_shift(
     profile: CohortProfile,
     limits: ShiftLimits,
@@ -367,8 +367,10 @@ def assess_shift(
     features, weights = profile.features, _build_feature_weights(profile, coefs)
     deviations = np.empty(X.shape, np.float32)
     for block in iterate_blocks(*X.shape):
-        deviations[block] = features.standardise(features.compute_deviations(X[block], Z[block]))
-    patterns = features.standardise(features.patterns)
+        deviations[block] = features.standardise_deviations(
+            features.compute_deviations(X[block], Z[block])
+        )
+    patterns = features.standardise_deviations(features.patterns)
     is_outlier, spread_ratio, has_other_scale = _assess_spread(
         deviations, patterns, weights[1], limits
     )
@@ -392,7 +394,7 @@ def assess_shift(
     excess = np.maximum(reach.min(0) - score_shifts, score_shifts - reach.max(0))
     is_impossible = excess > np.maximum(limits.score_tolerance, CRITICAL_Z * margins)
     is_gross = differs.any() and feature_shifts[1] > MAX_FEATURE_SHIFT
-    standardised = profile.scores.standardise(score_shifts)
+    standardised = profile.scores.standardise_deviations(score_shifts)
     return Shift(
         float(feature_shifts[[0, 2]].max()),
         float(standardised[np.abs(standardised).argmax()]),

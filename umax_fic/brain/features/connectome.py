@@ -32,7 +32,7 @@ def _label_network_pairs(networks: pd.Series, pairs: Ints, first_code: int) -> R
     labels = np.where(codes < 0, 0, codes + first_code)
     return Regions(labels, {k: f"networks {name}" for k, name in enumerate(names, first_code)})
 
-# %% ../../../nbs/brain/features/03_connectome.ipynb #03e83dd5
+# %% ../../../nbs/brain/features/03_connectome.ipynb #4f884427
 CORRELATION_MEASURES = "correlation", "Fisher z"  # both are read as correlations
 _SAVED_FIELDS = "measure", "file_names", "typical_value", "cleaning_options", "has_diagonal"
 
@@ -51,7 +51,8 @@ class ConnectomeSpace(FeatureSpace):
     cleaning_options: list[str]  # those that the training series were read with
     volume_limits: dict[str, int] = field(default_factory=dict)  # by site, if series were cut
     has_diagonal: bool = False  # whether a feature for each region follows those of the pairs
-    scale_limits: Floats | None = None  # of a scan's largest connection; format 2 saved none
+    # The (low, high) range of a valid scan's largest connection.
+    scale_limits: Floats = field(default_factory=lambda: np.array([0, np.inf]))
     kind = "connectome"
     feature_noun = "connection"
     focus_column = "share"
@@ -120,8 +121,7 @@ class ConnectomeSpace(FeatureSpace):
         arrays["coordinates"] = self.regions[["x", "y", "z"]].to_numpy(float)
         arrays["limited_sites"] = np.array(list(self.volume_limits), str)
         arrays["volume_limits"] = np.array(list(self.volume_limits.values()), int)
-        if self.scale_limits is not None:
-            arrays["scale_limits"] = self.scale_limits
+        arrays["scale_limits"] = self.scale_limits
         return arrays | {name: np.array(getattr(self, name)) for name in _SAVED_FIELDS}
 
     @classmethod
@@ -133,14 +133,8 @@ class ConnectomeSpace(FeatureSpace):
         limits = zip(arrays.get("limited_sites", ()), arrays.get("volume_limits", ()), strict=True)
         saved = {name: arrays[name].tolist() for name in _SAVED_FIELDS}
         volume_limits = {str(site): int(count) for site, count in limits}
-        scale_limits = arrays.get("scale_limits")
+        scale_limits = arrays["scale_limits"]
         return cls(regions, **saved, volume_limits=volume_limits, scale_limits=scale_limits)
-
-    def get_scale_limits(self) -> Floats:
-        """The (low, high) range of a valid scan's largest connection."""
-        if self.scale_limits is None:
-            return np.array([self.typical_value / 10, self.typical_value * 10])
-        return self.scale_limits
 
     def build_reader(self, options: Mapping[str, Any], weights: Floats) -> FeatureReader:
         return build_new_reader(self, options, weights)

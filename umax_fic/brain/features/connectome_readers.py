@@ -147,7 +147,7 @@ def _map_scans(
     exclude_scans(entries, reasons)
     return results
 
-# %% ../../../nbs/brain/features/06_connectome_readers.ipynb #57cab526
+# %% ../../../nbs/brain/features/06_connectome_readers.ipynb #d856d74d
 def _check_connections(edges: Floats, space: ConnectomeSpace, weights: Floats | None) -> Floats:
     """Return `edges`, unless they are mostly missing or their peak is off the scale of `space`."""
     is_missing, peak = np.isnan(edges), np.nanmax(np.abs(edges))
@@ -155,7 +155,7 @@ def _check_connections(edges: Floats, space: ConnectomeSpace, weights: Floats | 
         raise InputError("lacks most of its connections.")
     if weights is not None and is_missing @ weights[: len(edges)] > weights[: len(edges)].sum() / 2:
         raise InputError("lacks the connections that carry most of the map's weight.")
-    low, high = space.get_scale_limits()
+    low, high = space.scale_limits
     if not low <= peak <= high:
         raise InputError(
             f"is on another scale: its largest value is {peak:g}, and the typical one is "

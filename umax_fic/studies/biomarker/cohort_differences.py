@@ -25,7 +25,7 @@ from umax_fic.validation.metrics import (
 )
 from ...validation.shift import MAX_TARGET_DEVIATION
 
-# %% ../../../nbs/studies/biomarker/26_cohort_differences.ipynb #dc7a264f
+# %% ../../../nbs/studies/biomarker/26_cohort_differences.ipynb #5cfcc221
 MAX_MEAN_DISTANCE = 0.01  # in standard errors; an independent cohort's means are about 1 away
 
 
@@ -44,7 +44,7 @@ def _find_training_scans(study: MapData, scored: ScoredCohort) -> Bools:
     if record is None or cohort.n_subjects != study.summary["n_subjects"]:
         return np.zeros(cohort.n_subjects, bool)
     features = record.profile.features
-    deviations = features.standardise(scored.features.mean(0, float) - features.mean)
+    deviations = features.standardise_deviations(scored.features.mean(0, float) - features.mean)
     distance = np.sqrt(cohort.n_subjects * np.mean(deviations**2))
     return np.full(cohort.n_subjects, distance < MAX_MEAN_DISTANCE and features.scale.any())
 

@@ -99,7 +99,7 @@ def describe_significant_tests(tables: Tables, nouns: Nouns) -> Iterator[str]:
         if len(rows := select_significant(tables[name])):
             yield f"The clearest effects on {noun}: {describe_connections(rows, column)}."
 
-# %% ../../../nbs/studies/graph/10_narrative.ipynb #c1a75dde
+# %% ../../../nbs/studies/graph/10_narrative.ipynb #8f52c3cf
 MIN_ARROW_STABILITY = 0.7  # one subject's less stable arrows replicate poorly
 
 
@@ -126,7 +126,7 @@ class GraphSummary(TypedDict):
     is_rank_restored: NotRequired[bool]
     has_short_runs: NotRequired[bool]
     withheld: NotRequired[list[str]]
-    input_spec: NotRequired[dict[str, Any]]
+    input_spec: dict[str, Any]
     truth: dict[str, float] | None
     tr: float | None
     confounds: list[str]

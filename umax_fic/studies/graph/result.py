@@ -64,7 +64,7 @@ class _TrainingMeanGraph(NodewiseGraph):
         Z = np.nan_to_num(X - shift)
         return np.asarray(shift + Z[time] @ self.instant_.T + Z[time - 1] @ self.lag_.T)
 
-# %% ../../../nbs/studies/graph/08_result.ipynb #6ee8fb53
+# %% ../../../nbs/studies/graph/08_result.ipynb #f7c34e73
 _COLUMN_OPTIONS = tuple(f"{name}_column" for name in "subject visit run time day beep".split())
 
 
@@ -82,13 +82,6 @@ def _select_regions(run: pd.DataFrame, names: list[str], empty: Sequence[str]) -
             "the same atlas and labels as the study's series."
         )
     return run.reindex(columns=names)
-
-
-def _restore_spec(summary: GraphSummary, names: list[str]) -> InputSpec:
-    """The specification of the study's series. Formats 1 and 2 saved only its regions."""
-    if "input_spec" in summary:
-        return InputSpec.from_dict(summary["input_spec"])
-    return InputSpec(features={"series": {"columns": names, "regions": names}})
 
 
 def _read_new_runs(
@@ -163,7 +156,7 @@ def _restore_graph(
     graph.center_, graph.scale_ = model["center"], model["scale"]
     return graph
 
-# %% ../../../nbs/studies/graph/08_result.ipynb #becf6418
+# %% ../../../nbs/studies/graph/08_result.ipynb #1c586af8
 @dataclass(frozen=True, repr=False, eq=False)
 class _GraphData(GraphPlots):
     """The fields of a `GraphStudy`, and the graph that they define."""
@@ -222,7 +215,7 @@ class _GraphData(GraphPlots):
             A row per lag pair and a column per region.
         """
         graph = _restore_graph(self.model, self.regions, dense)
-        spec = _restore_spec(self.summary, graph.regions_)
+        spec = InputSpec.from_dict(self.summary["input_spec"])
         subjects = _read_new_runs(series, graph, spec, reading)
         frames: Any = {subject: graph.predict(runs) for subject, runs in subjects.items()}
         return pd.concat(frames, names=["subject"]) if len(frames) > 1 else frames.popitem()[1]
